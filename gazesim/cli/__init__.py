@@ -1,0 +1,1 @@
+"""The command line: arguments, Hydra composition, progress and exit codes."""

@@ -1,0 +1,71 @@
+"""What a command is given: its arguments, its config and a folder for results."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+
+from gazesim.data.store import replacing
+from gazesim.devices import resolve_device
+from gazesim.errors import InputError
+
+
+def add_output_arguments(parser: ArgumentParser) -> None:
+    """The arguments of every command that writes results."""
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new dated folder in outputs/")
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier results in that folder")
+
+
+def choose_folder(command: str, arguments: Namespace) -> Path:
+    """The folder for this run's results, not yet created. Refuses one that holds earlier results."""
+    folder: Path | None = getattr(arguments, "out", None)
+    if folder is None:
+        stamp = f"{command}-{datetime.now():%Y-%m-%d-%H%M%S}-{os.getpid()}"
+        names = (Path("outputs", stamp + f"-{attempt}" * (attempt > 0)) for attempt in count())
+        return next(name for name in names if not name.exists())
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--out {folder} is a file: name a folder.")
+    allowed = arguments.overwrite or getattr(arguments, "resume", False)
+    if not allowed and folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty: choose another --out, or add --overwrite.")
+    return folder
+
+
+@dataclass
+class Job:
+    """One run of a command."""
+
+    arguments: Namespace
+    config: DictConfig
+    folder: Path
+
+    @cached_property
+    def out(self) -> Path:
+        """The results folder. The first use creates it and saves the config, so check the input before."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with replacing(self.folder / "config.yaml") as temporary:
+            OmegaConf.save(self.config, temporary, resolve=True)
+        return self.folder
+
+    @cached_property
+    def device(self) -> torch.device:
+        """The configured device."""
+        return resolve_device(self.config.device)
+
+    def build(self, key: str, **extra: Any) -> Any:
+        """The object that the config describes under `key`."""
+        try:
+            return instantiate(self.config[key], _convert_="all", **extra)
+        except InstantiationException as error:
+            if isinstance(error.__cause__, InputError):
+                raise error.__cause__ from None
+            raise InputError(f"Cannot build `{key}` from the config: {error.__cause__ or error}") from error

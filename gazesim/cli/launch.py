@@ -1,0 +1,41 @@
+"""Hands a parsed command to Hydra, which composes its config and runs it once or as a sweep."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from gazesim.cli.job import Job, choose_folder
+from gazesim.errors import InputError
+
+
+def launch(command: ModuleType, arguments: Namespace, overrides: list[str]) -> None:
+    """Run `command` under the config that shares its name."""
+    name = command.__name__.rpartition(".")[2]
+    run: Callable[[Job], None] = command.run
+    folder = choose_folder(name, arguments)
+
+    def task(config: DictConfig) -> None:
+        own = folder / str(HydraConfig.get().job.num) if arguments.multirun else folder
+        run(Job(arguments, config, own))
+
+    flags = ["--multirun"] * arguments.multirun
+    if arguments.config_dir:
+        flags += ["--config-dir", str(Path(arguments.config_dir).resolve())]
+    # Hydra's grammar rejects many folder names, so the sweep's folder travels in the environment.
+    environment = {"HYDRA_FULL_ERROR": "1", "GAZESIM_SWEEP_FOLDER": str(folder.resolve())}
+    with patch.object(sys, "argv", ["gazesim", *flags, *overrides]), patch.dict(os.environ, environment):
+        try:
+            hydra.main("pkg://gazesim.conf", name, version_base="1.3")(task)()
+        except (HydraException, OmegaConfBaseException) as error:
+            reason = str(error).split("Config search path")[0].split("See https://")[0]
+            raise InputError(f"Bad configuration: {' '.join(reason.split())}") from error

@@ -1,0 +1,105 @@
+"""The entry point: finds the command, parses its arguments and turns failures into exit codes.
+
+A command is a module of this package with `add_arguments(parser)`, `run(job)` and a config of the same name
+in `conf/`. Only the chosen one is imported, so that `gazesim --help` does not wait for torch.
+"""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+from gazesim.errors import InputError
+
+COMMANDS = {
+    "demo": "track a generated scene; needs no input and no download",
+    "track": "follow targets through a video or a folder of frames",
+    "verify": "tell whether two clips show the same person",
+    "calibrate": "fit the face score and its threshold to your own people",
+    "gallery add": "enrol a person from clips",
+    "gallery list": "show who is enrolled",
+    "gallery remove": "delete a person and their data",
+    "identify": "name the enrolled people in videos",
+    "evaluate tracking": "score the tracker on an annotated data set",
+    "evaluate faces": "score the face similarities on a data set of clip pairs",
+    "experiment": "reproduce a table or figure of the gaze paper",
+    "train": "train an RBM on images or videos",
+}
+OVERRIDE = re.compile(r"(\+{0,2}|~)[A-Za-z_][\w./@]*=.*", re.DOTALL)
+OVERRIDE_HELP = "Arguments of the form key=value override the config: device=cuda, seed=3, tracker=paper."
+
+
+class Parser(argparse.ArgumentParser):
+    """An argument parser that fails with an `InputError` and takes `-5,10,40,40` for a value."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code: 0, 2 for bad input, or 130 after Ctrl-C."""
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except (InputError, OSError) as error:
+        print(f"gazesim: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("gazesim: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _dispatch(tokens: list[str]) -> None:
+    name = next((name for name in COMMANDS if tokens[: len(name.split())] == name.split()), None)
+    if name is None:
+        _answer_without_command(tokens)
+        return
+    from gazesim.cli.launch import launch
+
+    command = import_module(f"gazesim.cli.{name.replace(' ', '_')}")
+    parser = Parser(prog=f"gazesim {name}", description=COMMANDS[name], epilog=OVERRIDE_HELP)
+    command.add_arguments(parser)
+    parser.add_argument("--multirun", "-m", action="store_true", help="sweep overrides such as seed=0,1,2")
+    parser.add_argument("--config-dir", type=Path, metavar="DIR", help="a folder of your own config groups")
+    arguments, overrides = _split_overrides(parser, tokens[len(name.split()) :])
+    launch(command, arguments, overrides)
+
+
+def _split_overrides(parser: Parser, tokens: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Parse `tokens`. One that reads key=value is an override, unless it is a path or a needed argument."""
+    overrides = [at for at, token in enumerate(tokens) if OVERRIDE.fullmatch(token) and not _is_path(token)]
+    valued = {flag for action in parser._actions if action.nargs != 0 for flag in action.option_strings}
+    overrides = [at for at in overrides if at == 0 or tokens[at - 1] not in valued]
+    while True:
+        try:
+            ordinary = [token for at, token in enumerate(tokens) if at not in overrides]
+            return parser.parse_intermixed_args(ordinary), [tokens[at] for at in overrides]
+        except InputError as error:
+            if not overrides or "arguments are required" not in str(error):
+                raise
+            overrides.pop(0)
+
+
+def _is_path(token: str) -> bool:
+    # File systems refuse to look up a name of over 255 bytes, and a long override is no such name.
+    return len(token.encode(errors="replace")) < 256 and Path(token).exists()
+
+
+def _answer_without_command(tokens: list[str]) -> None:
+    if tokens == ["--version"]:
+        from importlib.metadata import version
+
+        print(version("gazesim"))
+    elif not tokens or {"-h", "--help"} & set(tokens):
+        listing = "\n".join(f"  {name:<19}{summary}" for name, summary in COMMANDS.items())
+        print(f"usage: gazesim COMMAND [ARGUMENTS] [key=value ...]\n\n{listing}\n")
+        print(f"{OVERRIDE_HELP}\n`gazesim COMMAND --help` lists a command's arguments.")
+    else:
+        raise InputError(f"Unknown command {' '.join(tokens[:2])!r}. Choose from: {', '.join(COMMANDS)}.")

@@ -1,0 +1,1 @@
+"""Videos, annotations, data sets and stored files."""

@@ -1,0 +1,8 @@
+"""The errors that users see."""
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names the cause and what to do about it.
+
+    The command line prints the message alone and exits with code 2.
+    """

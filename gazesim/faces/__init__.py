@@ -1,0 +1,1 @@
+"""Detection, alignment, pose, descriptors, verification and galleries."""

@@ -1,0 +1,1 @@
+"""Overlays, surfaces and curves."""

@@ -1,0 +1,52 @@
+"""Running state as immutable records: named tuples, possibly nested, of tensors with a leading batch axis."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+Record = TypeVar("Record")
+
+
+def map_tensors(function: Callable[..., Tensor], record: Record, *others: Record) -> Record:
+    """The record whose every tensor is `function` of the matching tensors of the given records."""
+    if isinstance(record, Tensor):
+        return function(record, *others)  # type: ignore[return-value]
+    fields: Any = (record, *others)
+    return type(record)(*(map_tensors(function, *field) for field in zip(*fields, strict=True)))
+
+
+def choose(mask: Tensor, chosen: Record, otherwise: Record) -> Record:
+    """Rows of `chosen` where `mask` [B] is true, and rows of `otherwise` elsewhere."""
+
+    def where(first: Tensor, second: Tensor) -> Tensor:
+        if first is second:
+            return first
+        return torch.where(mask.view(-1, *[1] * (first.ndim - 1)), first, second)
+
+    return map_tensors(where, chosen, otherwise)
+
+
+def take_rows(record: Record, rows: Tensor | slice) -> Record:
+    """The record of the given batch rows."""
+    return map_tensors(lambda tensor: tensor[rows], record)
+
+
+def put_rows(record: Record, rows: Tensor, values: Record) -> Record:
+    """A copy of `record` whose batch rows `rows` [R] hold `values`, a record of R rows."""
+    return map_tensors(lambda tensor, new: tensor.index_copy(0, rows, new), record, values)
+
+
+def flatten(record: Any, name: str = "state") -> dict[str, Tensor]:
+    """Every tensor of the record, under a dotted name."""
+    if isinstance(record, Tensor):
+        return {name: record}
+    parts = (flatten(value, f"{name}.{field}") for field, value in record._asdict().items())
+    return {key: tensor for part in parts for key, tensor in part.items()}
+
+
+def unflatten(like: Record, tensors: Mapping[str, Tensor], name: str = "state") -> Record:
+    """The inverse of `flatten`, for a record with the fields of `like`."""
+    keys = iter(flatten(like, name))
+    return map_tensors(lambda _: tensors[next(keys)], like)

@@ -1,0 +1,1 @@
+"""Batched, differentiable linear SVMs."""
