@@ -6,6 +6,8 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from gazesim.errors import InputError
+
 State = TypeVar("State")
 
 
@@ -39,3 +41,16 @@ class GazePolicy(nn.Module, ABC, Generic[State]):
     def surface(self, state: State, gazes: Tensor) -> Tensor | None:
         """The learned worth [B, M] of `gazes` [M, 2], or None from a policy that does not learn."""
         return None
+
+
+def gaze_grid(side: int) -> Tensor:
+    """The centres [side^2, 2] of the cells of a `side` x `side` grid over the box, row by row."""
+    if not isinstance(side, int) or side < 1:
+        raise InputError(f"A grid of gazes needs a whole number of at least 1 a side; got {side}.")
+    ticks = (2 * torch.arange(side) + 1 - side) / side
+    return torch.cartesian_prod(ticks, ticks).flip(1)
+
+
+def nearest(gazes: Tensor, sites: Tensor) -> Tensor:
+    """For each of `gazes` [..., K, 2], the index [..., K] of the closest of `sites` [..., M, 2]."""
+    return (gazes.unsqueeze(-2) - sites.unsqueeze(-3)).square().sum(-1).argmin(-1)

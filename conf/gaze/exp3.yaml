@@ -1,0 +1,2 @@
+# @package tracker.policy
+_target_: gazesim.gaze.EXP3
