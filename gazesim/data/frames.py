@@ -1,0 +1,100 @@
+"""Frames in memory: what users pass, and the flat form from which the tracker gathers windows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from gazesim.errors import InputError
+
+# Twice the width of 8K video.
+MAX_FRAME_SIDE = 16384
+# Resizing with a cubic kernel overshoots 0..1 a little. Values in 0..255 or -1..1 do so by far more.
+FLOAT_SLACK = 0.3
+
+
+def check_frame_size(width: int, height: int) -> None:
+    """Refuse a frame that is empty or past the stated limit."""
+    if not 0 < min(width, height) <= max(width, height) <= MAX_FRAME_SIDE:
+        raise InputError(f"The frame is {width}x{height}: each side must be 1 to {MAX_FRAME_SIDE} pixels.")
+
+
+def as_frame(image: Any) -> Tensor:
+    """An image as uint8 RGB [H, W, 3], on the device where it was. It may share the caller's memory.
+
+    Takes an array, a tensor or a PIL image: grey, RGB or RGBA, channels first or last, with 8 or 16 bits
+    or floats from 0 to 1.
+    """
+    if isinstance(image, Image.Image):
+        check_frame_size(*image.size)
+        image = ImageOps.exif_transpose(image)
+        image = np.asarray(image if image.mode.startswith(("I;16", "F")) else image.convert("RGB"))
+    if not isinstance(image, np.ndarray | Tensor):
+        raise InputError(f"A frame is an array, a tensor or a PIL image, not {type(image).__name__}.")
+    shape = tuple(image.shape)
+    image = image[..., None] if image.ndim == 2 else image
+    channels = (1, 3, 4)
+    if image.ndim != 3 or (image.shape[0] not in channels and image.shape[2] not in channels):
+        raise InputError(f"A frame has shape HxW, HxWx3 or 3xHxW, not {shape}.")
+    if image.shape[2] not in channels:
+        image = image.swapaxes(0, 1).swapaxes(1, 2)
+    check_frame_size(image.shape[1], image.shape[0])
+    if isinstance(image, np.ndarray):
+        image = torch.from_numpy(np.require(image, image.dtype.newbyteorder("="), ["C", "W"]))
+    return _to_bytes(image.detach()[..., :3]).expand(-1, -1, 3).contiguous()
+
+
+def _to_bytes(image: Tensor) -> Tensor:
+    if image.dtype == torch.uint8:
+        return image
+    if image.dtype == torch.uint16:
+        return (image.float() / 257).round().byte()
+    low, high = (float(bound) for bound in image.aminmax())
+    if image.is_floating_point() and low >= -FLOAT_SLACK and high <= 1 + FLOAT_SLACK:
+        return (image.float() * 255).round_().clamp_(0, 255).byte()
+    if not image.is_floating_point() and low >= 0 and high <= 255:
+        return image.byte()
+    raise InputError(
+        f"The frame is {image.dtype} with values from {low:g} to {high:g}: "
+        "give uint8, uint16, or floats from 0 to 1."
+    )
+
+
+class Frames(NamedTuple):
+    """The frame that each of B targets is in. Targets may share one, and sizes may differ."""
+
+    pixels: Tensor  # uint8 [P, 3]: the frames end to end, row by row
+    start: Tensor  # [B]: where each target's frame begins in `pixels`
+    size: Tensor  # [B, 2]: its width and height
+
+    @classmethod
+    def shared(cls, frame: Tensor, batch: int) -> "Frames":
+        """One `frame` [H, W, 3] for all `batch` targets."""
+        return cls.each(frame[None]).take(torch.zeros(batch, dtype=torch.long, device=frame.device))
+
+    @classmethod
+    def each(cls, frames: Tensor | Sequence[Tensor]) -> "Frames":
+        """One uint8 frame per target, from a tensor [B, H, W, 3] or a list of frames [H, W, 3]."""
+        if isinstance(frames, Tensor):
+            pixels, sizes = frames.reshape(-1, 3), [(frames.shape[2], frames.shape[1])] * len(frames)
+        else:
+            pixels = torch.cat([frame.reshape(-1, 3) for frame in frames])
+            sizes = [(frame.shape[1], frame.shape[0]) for frame in frames]
+        size = torch.tensor(sizes).to(pixels.device, non_blocking=True)
+        areas = size.prod(-1)
+        return cls(pixels, areas.cumsum(0) - areas, size)
+
+    def take(self, rows: Tensor) -> "Frames":
+        """The frames of the targets `rows`, without copying pixels."""
+        return Frames(self.pixels, self.start[rows], self.size[rows])
+
+    def gather(self, x: Tensor, y: Tensor) -> Tensor:
+        """The uint8 pixels [B, H, W, 3] at columns `x` [B, W] and rows `y` [B, H]; edges repeat outwards."""
+        width, height = self.size.split(1, -1)
+        columns = x.long().clamp(min=0).minimum(width - 1)
+        rows = y.long().clamp(min=0).minimum(height - 1) * width + self.start[:, None]
+        index = rows[:, :, None] + columns[:, None, :]
+        return self.pixels.index_select(0, index.flatten()).view(*index.shape, 3)
