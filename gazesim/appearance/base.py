@@ -1,0 +1,80 @@
+"""The interface of an appearance model: how well an image matches a target, as seen from a gaze."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from torch import Tensor, nn
+
+from gazesim.data.frames import Frames
+from gazesim.geometry import Heatmap
+
+Template = TypeVar("Template")
+
+
+class Survey(NamedTuple):
+    """What the periphery sees before the particles move."""
+
+    log_likelihood: Heatmap  # of the target's centre
+    detail: Any = None  # whatever the model wants back in `Evidence`
+
+
+class Match(NamedTuple):
+    """What the fovea sees."""
+
+    log_likelihood: Tensor  # [B, K, N]: each gaze's score for each particle
+    detail: Any = None
+
+
+class Evidence(NamedTuple):
+    """All that one frame has shown, once the filter has weighed it."""
+
+    survey: Survey | None
+    match: Match
+    gazes: Tensor  # [B, K, 2]
+    log_weights: Tensor  # [B, N], after the first gaze's match
+    pose: Tensor  # [B, 5], the estimate
+
+
+class Assessment(NamedTuple):
+    """The model's verdict on the estimate."""
+
+    confidence: Tensor  # [B], from 0 to 1: whether the target is there
+    rewards: Tensor | None = None  # [B, K], from 0 to 1; None for the paper's sum of squared weights
+    detail: Any = None
+
+
+class AppearanceModel(nn.Module, ABC, Generic[Template]):
+    """Scores poses (see `gazesim.geometry`) for B independent targets at once.
+
+    A template is a named tuple of tensors whose first axis is B and whose shapes never change. `survey`,
+    `match`, `assess` and `adapt` run on every frame, in that order, so they read nothing back to the host
+    and draw no random numbers.
+    """
+
+    @abstractmethod
+    def init(self, frames: Frames, poses: Tensor) -> Template:
+        """The templates of the targets at `poses` [B, 5]."""
+
+    def survey(self, template: Template, frames: Frames, poses: Tensor) -> Survey | None:
+        """A coarse look around the expected `poses` [B, 5], which guides the particles. Optional."""
+        return None
+
+    @abstractmethod
+    def match(self, template: Template, frames: Frames, particles: Tensor, centre: Tensor, gazes: Tensor) -> Match:
+        """Score the poses `particles` [B, N, 5], which gather at `centre` [B, 5], from `gazes` [B, K, 2]."""
+
+    @abstractmethod
+    def assess(self, template: Template, frames: Frames, evidence: Evidence) -> Assessment:
+        """Judge the estimate and the gazes."""
+
+    def adapt(self, template: Template, evidence: Evidence, assessment: Assessment, trust: Tensor) -> Template:
+        """The template after learning from this frame, in proportion to `trust` [B], from 0 to 1."""
+        return template
+
+    def search(self, template: Template, frames: Frames, pose: Tensor, attempt: int) -> tuple[Tensor, Tensor]:
+        """Look over the whole frame for one lost target (B is 1), last seen at `pose` [1, 5]. Optional.
+
+        Returns candidate poses [M, 5] and their confidences [M]. `attempt` counts up, so that a frame too
+        large for one search is covered by several.
+        """
+        return pose[:0], pose[:0, 0]

@@ -1,0 +1,132 @@
+"""The tracker's step: a pure function of state, frames and noise, with fixed shapes and no host reads."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gazesim.appearance.base import AppearanceModel, Evidence
+from gazesim.data.frames import Frames
+from gazesim.filtering import Belief, BoxMotion, ParticleFilter, effective_sample_size
+from gazesim.gaze.base import GazePolicy
+from gazesim.geometry import MAX_OVERHANG, POSE_SIZE, to_boxes, to_frame, to_poses
+from gazesim.records import choose
+from gazesim.tracking.loss import LossRule
+from gazesim.tracking.noise import Noise
+
+# The estimate averages the particles within about this many box sizes of their densest cluster.
+MODE_RADIUS = 0.3
+MODE_CANDIDATES = 16
+
+
+class TrackState(NamedTuple):
+    """All that B tracks carry from one frame to the next."""
+
+    belief: Belief
+    template: Any
+    policy: Any
+    estimate: Tensor  # [B, 7]: pose and velocity
+    box: Tensor  # [B, 4]
+    gaze: Tensor  # [B, 2], in frame pixels
+    confidence: Tensor  # [B]
+    lost: Tensor  # [B]
+    active: Tensor  # [B]
+
+
+class Engine(nn.Module):
+    """Joins an appearance model, a particle filter and a gaze policy."""
+
+    def __init__(
+        self, appearance: AppearanceModel, filter: ParticleFilter, policy: GazePolicy, loss: LossRule
+    ) -> None:
+        super().__init__()
+        if not isinstance(filter.motion, BoxMotion):
+            raise TypeError("The tracker's filter needs a BoxMotion.")
+        self.appearance = appearance
+        self.filter = filter
+        self.policy = policy
+        self.loss = loss
+
+    def init(self, frames: Frames, boxes: Tensor) -> TrackState:
+        """The state of targets at `boxes` [B, 4]."""
+        poses = to_poses(boxes)
+        estimate = BoxMotion.at_rest(poses)
+        active = torch.ones_like(boxes[:, 0], dtype=torch.bool)
+        return TrackState(
+            belief=self.filter.init(estimate),
+            template=self.appearance.init(frames, poses),
+            policy=self.policy.init(len(boxes), boxes.device),
+            estimate=estimate,
+            box=boxes,
+            gaze=poses[:, :2],
+            confidence=active.float(),
+            lost=~active,
+            active=active,
+        )
+
+    def step(self, state: TrackState, frames: Frames, noise: Noise) -> TrackState:
+        """Follow every target into the next frame."""
+        gazes = self.policy.select(state.policy, noise.gaze, state.confidence)
+        survey = self.appearance.survey(state.template, frames, BoxMotion.expected_pose(state.estimate))
+        prior = self.filter.resample(state.belief, noise.resample)
+        prior = self.filter.predict(prior, noise.motion, survey.log_likelihood if survey else None)
+        prior = _confine(prior, frames)
+        particles, centre = prior.particles[..., :POSE_SIZE], self.estimate(prior)[:, :POSE_SIZE]
+        match = self.appearance.match(state.template, frames, particles, centre, gazes)
+        belief = self.filter.update(prior, match.log_likelihood[:, 0])
+        estimate = self.estimate(belief)
+        pose = estimate[:, :POSE_SIZE]
+
+        evidence = Evidence(survey, match, gazes, belief.log_weights, pose)
+        assessment = self.appearance.assess(state.template, frames, evidence)
+        confidence, lost, trust = self.loss.judge(assessment.confidence, state.confidence, state.lost)
+        rewards = assessment.rewards
+        if rewards is None:
+            rewards = effective_sample_size(prior.log_weights[:, None] + match.log_likelihood).reciprocal()
+
+        # A lost target keeps its box, and its particles wait there.
+        held = lost | ~state.active
+        resting = BoxMotion.at_rest(state.estimate[:, :POSE_SIZE])
+        return TrackState(
+            belief=choose(held, self.filter.init(resting), belief),
+            template=self.appearance.adapt(state.template, evidence, assessment, trust * state.active),
+            policy=choose(held, state.policy, self.policy.observe(state.policy, gazes, rewards)),
+            estimate=choose(held, resting, estimate),
+            box=choose(held, state.box, to_boxes(pose)),
+            gaze=choose(held, state.gaze, to_frame(gazes[:, :1], pose)[:, 0]),
+            confidence=confidence,
+            lost=lost,
+            active=state.active,
+        )
+
+    def describe(self) -> dict[str, str]:
+        """Every part's class, settings and weights in short, to tell whether a saved state is this engine's."""
+        summary = {"loss": repr(self.loss)}
+        for path, part in self.named_modules(prefix="tracker"):
+            if not type(part).__module__.startswith(("torch.", "gpytorch.", "botorch.")):
+                summary[path] = type(part).__name__
+                plain = {name: value for name, value in vars(part).items() if isinstance(value, int | float | str)}
+                summary |= {f"{path}.{name}": repr(value) for name, value in plain.items() if name[0] != "_"}
+        # Four digits, because tables that are computed at start-up differ in the last bit between machines.
+        return summary | {name: f"{tensor.abs().double().sum():.4g}" for name, tensor in self.state_dict().items()}
+
+    def estimate(self, belief: Belief) -> Tensor:
+        """The weighted mean state [B, 7] of the densest cluster: a mean over two clusters lies on neither."""
+        particles = belief.particles
+        seeds = particles[:, :: math.ceil(particles.shape[1] / MODE_CANDIDATES), None]
+        distance = (particles[:, None, :, 0] - seeds[..., 0]).square_()
+        distance += (particles[:, None, :, 1] - seeds[..., 1]).square_()
+        spread = (seeds[..., 2] + seeds[..., 3]).exp() * (2 * MODE_RADIUS**2)
+        scores = belief.log_weights[:, None] - distance / spread
+        densest = scores.logsumexp(-1).argmax(-1).view(-1, 1, 1).expand(-1, 1, scores.shape[-1])
+        return Belief(particles, scores.gather(1, densest)[:, 0].log_softmax(-1)).mean()
+
+
+def _confine(belief: Belief, frames: Frames) -> Belief:
+    """Keep boxes touching the frame, and between one pixel and a few frames in size."""
+    size = frames.size[:, None].float()
+    centre, log_size, rest = belief.particles.split([2, 2, 3], -1)
+    log_size = log_size.clamp(min=0).minimum((MAX_OVERHANG * size).log())
+    half = log_size.exp() / 2
+    return Belief(torch.cat([centre.clamp(-half, size + half), log_size, rest], -1), belief.log_weights)
