@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gazesim.errors import InputError
+from gazesim.geometry import cell_grid
 
 State = TypeVar("State")
 
@@ -47,8 +48,7 @@ def gaze_grid(side: int) -> Tensor:
     """The centres [side^2, 2] of the cells of a `side` x `side` grid over the box, row by row."""
     if not isinstance(side, int) or side < 1:
         raise InputError(f"A grid of gazes needs a whole number of at least 1 a side; got {side}.")
-    ticks = (2 * torch.arange(side) + 1 - side) / side
-    return torch.cartesian_prod(ticks, ticks).flip(1)
+    return cell_grid(side)
 
 
 def nearest(gazes: Tensor, sites: Tensor) -> Tensor:

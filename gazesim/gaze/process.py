@@ -34,7 +34,8 @@ class RewardProcess(nn.Module):
     """The prior r ~ GP(level, sigma_m^2 k(a, a') (1 - drift)^(|t - t'| / 2)), with k the paper's Eq. 5 or 6.
 
     Each length scale has a Student-t prior at `length_scale`, of scale `prior_scale` and `prior_freedom`
-    degrees of freedom. The level is 0, as in the paper, unless `learn_level` is set.
+    degrees of freedom. The level is 0, as in the paper, or with `learn_level` the estimated average reward
+    less sigma_m.
     """
 
     first: Tensor
@@ -111,12 +112,16 @@ class Posterior:
         identity = torch.eye(system.shape[1], dtype=system.dtype, device=system.device)
         self.factor = torch.linalg.cholesky_ex(system + identity).L
         columns = torch.cat([sharpness * memory.rewards.unsqueeze(2), sharpness], 2)
-        self.residuals, ones = self._whiten(columns).split(1, 2)
-        self.level = torch.zeros_like(self.variance)
+        rewards, ones = self._whiten(columns).split(1, 2)
+        self.level, self.residuals, self.misfit = torch.zeros_like(self.variance), rewards, rewards.mT @ rewards
         if process.learn_level:
-            evidence = ones.mT @ self.residuals + LEVEL_MEAN * LEVEL_PRECISION
-            self.level = evidence / (ones.mT @ ones + LEVEL_PRECISION)
-            self.residuals = self.residuals - ones * self.level
+            evidence = ones.mT @ rewards + LEVEL_MEAN * LEVEL_PRECISION
+            average = evidence / (ones.mT @ ones + LEVEL_PRECISION)
+            self.misfit = self.misfit - average * evidence
+            # A policy remembers mostly its best gazes. At their average, every place not seen lately would
+            # look as good as the best, and the policy would leave a peak that it had found.
+            self.level = average - magnitude
+            self.residuals = rewards - ones * self.level
 
     def marginal(self, gazes: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance, each [B, M], of the noise-free reward at `gazes` [B, M, 2] or [M, 2]."""
@@ -132,12 +137,9 @@ class Posterior:
 
     def log_density(self) -> Tensor:
         """The log marginal likelihood plus the log prior [B], up to a constant."""
-        misfit = self.residuals.square().sum((1, 2))
-        if self.process.learn_level:
-            misfit = misfit + LEVEL_PRECISION * (self.level.flatten() - LEVEL_MEAN).square()
         volume = self.factor.diagonal(dim1=1, dim2=2).log().sum(1)
         volume = volume + self.filled.sum(1) * self.noise.flatten().log()
-        return self.process.length_prior.log_prob(self.lengths).sum((1, 2)) - misfit / 2 - volume
+        return self.process.length_prior.log_prob(self.lengths).sum((1, 2)) - self.misfit.flatten() / 2 - volume
 
     def _whiten(self, columns: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.factor, columns, upper=False)
