@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=5, help="side of a patch in pixels")
     parser.add_argument("--filters", type=int, default=12)
     parser.add_argument("--components", type=int, default=9, help="whitened components")
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=PATCH_RBM)
     parser.add_argument("--picture", type=Path, help="also draw the filters to this PNG file")

@@ -35,7 +35,7 @@ class Recipe:
     def of(rbm: RBM, **changes: float | None) -> "Recipe":
         """The usual recipe for `rbm`, with the `changes` that are not None."""
         # The binary machine's are those of the gaze paper's code.
-        usual = (3000, 128, 0.15, 0.0, 0.0) if isinstance(rbm, FactoredRBM) else (3000, 100, 0.1, 0.3, 1e-3)
+        usual = (4000, 128, 0.5, 0.0, 0.0) if isinstance(rbm, FactoredRBM) else (3000, 100, 0.1, 0.3, 1e-3)
         values = vars(Recipe(*usual)) | {name: value for name, value in changes.items() if value is not None}
         recipe = Recipe(**values)
         counts = (recipe.steps, recipe.batch_size)
