@@ -1,0 +1,91 @@
+"""CSV tables in which users' text stays text, and reading tables as people save them."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from gazesim.data.store import replacing
+from gazesim.errors import InputError
+
+Rows = Iterable[Sequence[object]]
+
+# A spreadsheet takes a cell that starts with one of these for a formula (OWASP, "CSV Injection").
+# A leading apostrophe makes it text. Matching apostrophes too lets `read_rows` undo that exactly.
+FORMULA = re.compile(r"'*\s*[=+\-@]")
+# In order of precedence: where a line has semicolons or tabs, its commas are decimal commas.
+SEPARATORS = ";\t,"
+
+
+class Line(NamedTuple):
+    """The cells of one line of a file, and its number from 1."""
+
+    number: int
+    cells: list[str]
+
+
+def format_rows(rows: Rows) -> bytes:
+    """`rows` as CSV in UTF-8. Pass numbers as numbers: only strings are guarded against spreadsheets."""
+    text = io.StringIO()
+    guarded = (
+        ["'" + cell if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row]
+        for row in rows
+    )
+    csv.writer(text, lineterminator="\n").writerows(guarded)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+@contextmanager
+def table_writer(path: str | Path, header: Sequence[str]) -> Iterator[Callable[[Rows], object]]:
+    """Gives a function that appends rows to a CSV file, which appears only once the block succeeds."""
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(format_rows([header]))
+        yield lambda rows: file.write(format_rows(rows))
+
+
+def write_table(path: str | Path, header: Sequence[str], rows: Rows) -> None:
+    """Write a CSV file, whole or not at all."""
+    with table_writer(path, header) as write:
+        write(rows)
+
+
+def read_rows(path: Path) -> list[Line]:
+    """The lines of a table separated by semicolons, tabs, commas or spaces, without blank lines and comments."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    lines = []
+    for number, line in enumerate(text.split("\n"), 1):
+        unquoted = re.sub(r'"[^"]*"', '""', line).strip()
+        separator = next((mark for mark in SEPARATORS if mark in unquoted), " ")
+        try:
+            cells = next(
+                csv.reader(
+                    [line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True
+                ),
+                [],
+            )
+        except csv.Error as error:
+            raise InputError(f"Cannot read line {number} of {path}: {error}.") from error
+        cells = [_unguarded(cell.strip()) for cell in cells]
+        if any(cells) and not unquoted.startswith("#"):
+            lines.append(Line(number, cells))
+    return lines
+
+
+def to_number(cell: str) -> float | None:
+    """The number in a cell, which may have a decimal comma, or None if it holds anything else."""
+    try:
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return None
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
