@@ -26,21 +26,22 @@ class Motion(nn.Module, ABC):
 
 
 class BoxMotion(Motion):
-    """Nearly constant velocity for a box whose scale, aspect and angle wander.
+    """Nearly constant velocity for a box's position, scale, aspect and angle.
 
-    The state is a pose (see `gazesim.geometry`) and a velocity in pixels a frame. The deviations `position`
-    and `velocity` are in box sizes, sqrt(w h), or in pixels where `relative` is false; `scale` and `aspect`
-    are on the logarithm, and `angle` in radians. Every fourth particle's position noise is `leap` times
-    wider, which gives the step a heavy tail. Velocity decays by `damping` and takes up `gain` of each
-    surprise in position.
+    The state is a pose (see `gazesim.geometry`) and its change per frame. The deviations `position` and
+    `velocity` are in box sizes, sqrt(w h), or in pixels where `relative` is false; `scale` and `aspect` are
+    on the logarithm, and `angle` in radians. Every fourth particle's step is `leap` times wider in position,
+    and another fourth's `lurch` times wider in shape, which gives the step heavy tails. Velocities decay by
+    `damping`, and take up a share of each surprise: `gain` in position, `growth` in size, `spin` in angle.
     """
 
     noise_size = 7
     spread: Tensor
+    gains: Tensor
 
     def __init__(
         self,
-        position: float = 0.2,
+        position: float = 0.4,
         velocity: float = 0.0,
         scale: float = 0.02,
         aspect: float = 0.015,
@@ -49,40 +50,45 @@ class BoxMotion(Motion):
         damping: float = 0.8,
         gain: float = 0.3,
         relative: bool = True,
+        lurch: float = 1.0,
+        growth: float = 0.0,
+        spin: float = 0.0,
     ) -> None:
         super().__init__()
         self.position_deviation = position
         self.velocity_deviation = velocity
         self.leap = leap
+        self.lurch = lurch
         self.damping = damping
-        self.gain = gain
         self.relative = relative
-        spread = torch.tensor([[scale, scale, 0], [aspect, -aspect, 0], [0, 0, angle]], dtype=torch.float32)
-        self.register_buffer("spread", spread)
+        spread = [[scale, scale, 0], [aspect, -aspect, 0], [0, 0, angle]]
+        self.register_buffer("spread", torch.tensor(spread, dtype=torch.float32))
+        self.register_buffer("gains", torch.tensor([gain, gain, growth, growth, spin], dtype=torch.float32))
 
     @staticmethod
     def expected_pose(states: Tensor) -> Tensor:
-        """The poses [..., 5] that `states` [..., 7] reach in one step without noise."""
-        return states[..., :POSE_SIZE] + nn.functional.pad(states[..., POSE_SIZE:], (0, 3))
+        """The poses [..., 5] that `states` [..., 10] reach in one step without noise."""
+        return states[..., :POSE_SIZE] + states[..., POSE_SIZE:]
 
     @staticmethod
     def at_rest(poses: Tensor) -> Tensor:
-        """The states [..., 7] of `poses` [..., 5] that do not move."""
-        return nn.functional.pad(poses, (0, 2))
+        """The states [..., 10] of `poses` [..., 5] that do not move."""
+        return nn.functional.pad(poses, (0, POSE_SIZE))
 
     def position(self, particles: Tensor) -> tuple[Tensor, Tensor]:
         deviation = self._unit(particles) * self.position_deviation
         deviation[:, ::4] *= self.leap
-        return particles[..., :2] + particles[..., POSE_SIZE:], deviation
+        return self.expected_pose(particles)[..., :2], deviation
 
     def forward(self, particles: Tensor, noise: Tensor) -> Tensor:
-        mean, deviation = self.position(particles)
-        surprise = deviation * noise[..., :2]
-        shape = particles[..., 2:POSE_SIZE] + noise[..., 2:POSE_SIZE] @ self.spread
-        velocity = (self.damping * particles[..., POSE_SIZE:]).add(surprise, alpha=self.gain)
+        expected, deviation = self.expected_pose(particles), self.position(particles)[1]
+        reshaping = noise[..., 2:POSE_SIZE] @ self.spread
+        reshaping[:, 1::4] *= self.lurch
+        surprise = torch.cat([deviation * noise[..., :2], reshaping], -1)
+        velocity = (self.damping * particles[..., POSE_SIZE:]).addcmul_(surprise, self.gains)
         if self.velocity_deviation:
-            velocity = velocity.addcmul(self._unit(particles), noise[..., 5:], value=self.velocity_deviation)
-        return torch.cat([mean + surprise, shape, velocity], -1)
+            velocity[..., :2] += self._unit(particles) * noise[..., POSE_SIZE:] * self.velocity_deviation
+        return torch.cat([expected + surprise, velocity], -1)
 
     def _unit(self, particles: Tensor) -> Tensor:
         log_area = particles[..., 2:3] + particles[..., 3:4]

@@ -26,7 +26,7 @@ class TrackState(NamedTuple):
     belief: Belief
     template: Any
     policy: Any
-    estimate: Tensor  # [B, 7]: pose and velocity
+    estimate: Tensor  # [B, 10]: pose and velocity
     box: Tensor  # [B, 4]
     gaze: Tensor  # [B, 2], in frame pixels
     confidence: Tensor  # [B]
@@ -112,7 +112,7 @@ class Engine(nn.Module):
         return summary | {name: f"{tensor.abs().double().sum():.4g}" for name, tensor in self.state_dict().items()}
 
     def estimate(self, belief: Belief) -> Tensor:
-        """The weighted mean state [B, 7] of the densest cluster: a mean over two clusters lies on neither."""
+        """The weighted mean state [B, 10] of the densest cluster: a mean over two clusters lies on neither."""
         particles = belief.particles
         seeds = particles[:, :: math.ceil(particles.shape[1] / MODE_CANDIDATES), None]
         distance = (particles[:, None, :, 0] - seeds[..., 0]).square_()
@@ -126,7 +126,7 @@ class Engine(nn.Module):
 def _confine(belief: Belief, frames: Frames) -> Belief:
     """Keep boxes touching the frame, and between one pixel and a few frames in size."""
     size = frames.size[:, None].float()
-    centre, log_size, rest = belief.particles.split([2, 2, 3], -1)
+    centre, log_size, rest = belief.particles.tensor_split([2, 4], -1)
     log_size = log_size.clamp(min=0).minimum((MAX_OVERHANG * size).log())
     half = log_size.exp() / 2
     return Belief(torch.cat([centre.clamp(-half, size + half), log_size, rest], -1), belief.log_weights)
