@@ -1,0 +1,3 @@
+_target_: gazesim.faces.descriptors.Descriptor.preset
+name: dlib
+threshold: null # the descriptor's own

@@ -1,0 +1,158 @@
+"""Finding faces and their five landmarks with YuNet, the network of `kornia.contrib.FaceDetector`.
+
+kornia's wrapper downloads in its constructor and rebuilds its anchors in Python on every call, so this module
+drives kornia's network and decoder itself.
+"""
+
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from kornia.geometry.bbox import nms
+from kornia.models.yunet import YuNet
+from kornia.models.yunet.processors import PriorBox, decode
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
+
+from gazesim.data.downloads import ModelFile, fetch
+from gazesim.faces.windows import cut_windows, squares
+from gazesim.geometry import iou, to_frame
+from gazesim.records import map_tensors, take_rows
+
+WEIGHTS = ModelFile(
+    "yunet_final.pth",
+    "https://github.com/kornia/data/raw/main/yunet_final.pth",
+    "ee0a3035c5cbfc9484a31332223c9fd9c0ddcdb7c46b6a19e558ed393b6f2c67",
+)
+# The anchors and offset scales with which YuNet was trained.
+ANCHOR_SIDES = [[10, 16, 24], [32, 48], [64, 96], [128, 192, 256]]
+ANCHOR_STEPS = [8, 16, 32, 64]
+VARIANCES = [0.1, 0.2]
+# The largest anchor is 256 px, so a second search at this fraction of the size finds close-ups.
+COARSE_SCALE = 0.35
+# A close look resamples a face to a window of this many pixels, which spans this many face heights.
+CLOSE_SIDE, CLOSE_SPAN = 128, 1.4
+# Boxes that overlap by more than this are one face (kornia's default).
+SAME_FACE_IOU = 0.3
+# Weak candidates are many and each costs a close look, so a search passes on only those above this score.
+CANDIDATE_SCORE = 0.5
+
+
+class Detections(NamedTuple):
+    """N faces, in frame pixels."""
+
+    boxes: Tensor  # [N, 4]: x, y, w, h
+    landmarks: (
+        Tensor  # [N, 5, 2]: eyes, nose tip, mouth corners; each pair from the image's left to its right
+    )
+    scores: Tensor  # [N], from 0 to 1
+
+
+class FaceDetector(nn.Module):
+    """Finds the faces of a uint8 frame [H, W, 3], best first.
+
+    A search proposes boxes in a copy of the frame whose longer side is at most `search_size`, where it sees faces
+    from about 12 px. A close look at each then gives landmarks whose precision does not depend on the frame's size.
+    """
+
+    def __init__(self, min_score: float = 0.9, search_size: int = 640) -> None:
+        super().__init__()
+        self.min_score, self.search_size = min_score, search_size
+        self.network = _load_network()
+
+    def forward(self, frame: Tensor, known: Tensor | None = None) -> Detections:
+        """The faces of `frame`, apart from those at the `known` boxes [K, 4]."""
+        known = frame.new_zeros(0, 4, dtype=torch.float32) if known is None else known
+        boxes = self.search(frame)
+        faces = self.look_closely(frame, boxes[_apart(boxes, known)])
+        faces = take_rows(faces, (faces.scores >= self.min_score) & _apart(faces.boxes, known))
+        return take_rows(faces, _distinct(faces.boxes, faces.scores))
+
+    def search(self, frame: Tensor) -> Tensor:
+        """Rough boxes [N, 4] of likely faces."""
+        scale = min(1.0, self.search_size / max(frame.shape[:2]))
+        # Skipping pixels down to twice the wanted resolution spares converting a 4K frame to floats.
+        skip = max(int(0.5 / scale), 1)
+        image = frame[None, ::skip, ::skip].permute(0, 3, 1, 2) / 255
+        extent = image.new_tensor(frame.shape[1::-1])
+        found = []
+        for level in (scale, scale * COARSE_SCALE):
+            height, width = (max(round(side * level), 1) for side in frame.shape[:2])
+            if image.shape[2:] != (height, width):
+                image = functional.interpolate(image, (height, width), mode="bilinear", antialias=True)
+            shortfall = (0, max(ANCHOR_STEPS[-1] - width, 0), 0, max(ANCHOR_STEPS[-1] - height, 0))
+            faces = take_rows(self._anchors(functional.pad(image, shortfall)), 0)
+            faces = take_rows(faces, faces.scores > CANDIDATE_SCORE)
+            found.append(
+                faces._replace(boxes=faces.boxes * (extent / image.new_tensor([width, height])).repeat(2))
+            )
+        faces = map_tensors(lambda *levels: torch.cat(levels), *found)
+        return faces.boxes[_distinct(faces.boxes, faces.scores)]
+
+    def look_closely(self, images: Tensor, boxes: Tensor, roll: Tensor | None = None) -> Detections:
+        """The face at each of `boxes` [N, 4], with a score of about 0 where there is none.
+
+        `images` is one frame [H, W, 3] or one image for each box [N, H, W, 3]. `roll` [N], in radians, turns the
+        look so that a tilted head is upright in it.
+        """
+        if not len(boxes):
+            return Detections(boxes, boxes.new_zeros(0, 5, 2), boxes.new_zeros(0))
+        corner, size = boxes.split(2, -1)
+        sides = size.amax(-1) * CLOSE_SPAN
+        windows = squares(corner + size / 2, sides, torch.zeros_like(sides) if roll is None else roll)
+        anchors = self._anchors(cut_windows(images, windows, CLOSE_SIDE))
+
+        # A neighbour's face may reach into the window: only anchors near its middle count.
+        centres = (anchors.boxes[..., :2] + anchors.boxes[..., 2:] / 2) * (2 / CLOSE_SIDE) - 1
+        scores = anchors.scores * (centres.abs().amax(-1) < 0.6 / CLOSE_SPAN)
+        score, best = scores.max(-1)
+        # Averaging the anchors that agree with the best one steadies the landmarks.
+        best_boxes = anchors.boxes.take_along_dim(best[:, None, None], 1)
+        weights = (iou(anchors.boxes, best_boxes) > 0.5) * (scores**4 + 1e-12)
+        weights = (weights / weights.sum(-1, keepdim=True))[:, None]
+        landmarks = (weights @ anchors.landmarks.flatten(2)).view(-1, 5, 2) * (2 / CLOSE_SIDE) - 1
+        size = (weights @ anchors.boxes[..., 2:])[:, 0] * (sides[:, None] / CLOSE_SIDE)
+        centre = to_frame(weights @ centres, windows)[:, 0]
+        return Detections(torch.cat([centre - size / 2, size], -1), to_frame(landmarks, windows), score)
+
+    def _anchors(self, images: Tensor) -> Detections:
+        """What each of A anchors sees in `images` [B, 3, H, W], RGB in 0..1, with leading axes [B, A]."""
+        output = self.network((images.flip(1) * 255).contiguous(memory_format=torch.channels_last))
+        priors = _priors(*images.shape[2:], images.device).repeat(len(images), 1)
+        points = decode(output["loc"].flatten(0, 1), priors, VARIANCES).view(len(images), -1, 7, 2)
+        boxes = torch.cat([points[:, :, 0], points[:, :, 1] - points[:, :, 0]], -1)
+        # kornia multiplies in a predicted overlap, which is near 0.5 for many clear faces and only blurs the decision.
+        return Detections(boxes, points[:, :, 2:], output["conf"][..., 1])
+
+
+def _apart(boxes: Tensor, known: Tensor) -> Tensor:
+    return (iou(boxes[:, None], known) <= SAME_FACE_IOU).all(-1)
+
+
+def _distinct(boxes: Tensor, scores: Tensor) -> Tensor:
+    """The rows, best first, that no better box overlaps."""
+    if not len(boxes):
+        return scores.long()
+    return nms(torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], -1), scores, SAME_FACE_IOU)
+
+
+@lru_cache(maxsize=16)
+def _priors(height: int, width: int, device: torch.device) -> Tensor:
+    """Anchors [A, 4] as centre and size in pixels."""
+    priors = PriorBox(ANCHOR_SIDES, ANCHOR_STEPS, False, (height, width))()
+    return (priors * torch.tensor([width, height] * 2)).to(device)
+
+
+def _load_network() -> nn.Module:
+    # On the meta device, because initialising real weights would draw from the global generator.
+    with torch.device("meta"):
+        network = YuNet("test", pretrained=False)
+    network.load_state_dict(torch.load(fetch(WEIGHTS), map_location="cpu", weights_only=True), assign=True)
+    for part in list(network.eval().modules()):
+        for (name, layer), (next_name, following) in pairwise(list(part.named_children())):
+            if isinstance(layer, nn.Conv2d) and isinstance(following, nn.BatchNorm2d):
+                part.add_module(name, fuse_conv_bn_eval(layer, following))
+                part.add_module(next_name, nn.Identity())
+    return network.requires_grad_(False).to(memory_format=torch.channels_last)
