@@ -18,6 +18,9 @@ from gazesim.data.store import replacing
 from gazesim.devices import resolve_device
 from gazesim.errors import InputError
 
+# Saved to help choose a box. It is no result, so the run that follows may use the same folder.
+FIRST_FRAME = "first_frame.png"
+
 
 def add_output_arguments(parser: ArgumentParser) -> None:
     """The arguments of every command that writes results."""
@@ -35,7 +38,7 @@ def choose_folder(command: str, arguments: Namespace) -> Path:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out {folder} is a file: name a folder.")
     allowed = arguments.overwrite or getattr(arguments, "resume", False)
-    if not allowed and folder.exists() and any(folder.iterdir()):
+    if not allowed and folder.exists() and any(file.name != FIRST_FRAME for file in folder.iterdir()):
         raise InputError(f"{folder} is not empty: choose another --out, or add --overwrite.")
     return folder
 

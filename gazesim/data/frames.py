@@ -66,7 +66,7 @@ def _to_bytes(image: Tensor) -> Tensor:
 class Frames(NamedTuple):
     """The frame that each of B targets is in. Targets may share one, and sizes may differ."""
 
-    pixels: Tensor  # uint8 [P, 3]: the frames end to end, row by row
+    pixels: Tensor  # uint8 [P, 3], or [P, 1] for grey: the frames end to end, row by row
     start: Tensor  # [B]: where each target's frame begins in `pixels`
     size: Tensor  # [B, 2]: its width and height
 
@@ -97,4 +97,4 @@ class Frames(NamedTuple):
         columns = x.long().clamp(min=0).minimum(width - 1)
         rows = y.long().clamp(min=0).minimum(height - 1) * width + self.start[:, None]
         index = rows[:, :, None] + columns[:, None, :]
-        return self.pixels.index_select(0, index.flatten()).view(*index.shape, 3)
+        return self.pixels.index_select(0, index.flatten()).view(*index.shape, -1).expand(-1, -1, -1, 3)
