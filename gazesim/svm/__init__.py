@@ -1,1 +1,6 @@
-"""Batched, differentiable linear SVMs."""
+"""Exact linear SVMs and SVM-minus in torch: batched, ragged and differentiable. Nothing here knows of faces."""
+
+from gazesim.svm.fit import fit_svm, fit_svm_minus
+from gazesim.svm.model import ConvergenceError, LinearSVM
+
+__all__ = ["ConvergenceError", "LinearSVM", "fit_svm", "fit_svm_minus"]

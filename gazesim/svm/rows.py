@@ -1,0 +1,102 @@
+"""The training rows of a batch of SVM problems, read in place.
+
+The solver needs three things of its data: margins, weighted sums and a few gathered rows. Offering only those
+lets problems share rows (a background set, or one minibatch under several labellings) and lets SVM-minus
+whiten only the rows that are gathered, so that neither ever copies the data.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from gazesim.svm.budget import block_size
+from gazesim.svm.whitening import Whitening
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Problem b has the rows `own[b]` [M, D] followed by `shared` [S, D], whitened if `whitening` is given.
+
+    Methods take `problems` [A], the ascending batch indices that their other arguments belong to.
+    """
+
+    own: Tensor
+    shared: Tensor
+    whitening: Whitening | None = None
+
+    @classmethod
+    def of(cls, own: Tensor, shared: Tensor | None = None) -> "Rows":
+        """Rows from `own` [B, M, D], in any memory layout, and optionally `shared` [S, D]."""
+        shared = own.new_empty(0, own.shape[2]) if shared is None else shared
+        return cls(own.contiguous(), shared.contiguous())
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """B, N and D."""
+        return len(self.own), self.own.shape[1] + len(self.shared), self.own.shape[2]
+
+    def select(self, problems: Tensor | slice) -> "Rows":
+        """The rows of some of the problems."""
+        return Rows(self.own[problems], self.shared, self.whitening and self.whitening.select(problems))
+
+    def double(self) -> "Rows":
+        """The same rows in float64."""
+        return replace(self, own=self.own.double(), shared=self.shared.double())
+
+    def scores(self, problems: Tensor, weight: Tensor) -> Tensor:
+        """Each row's product with its problem's `weight` [A, D], as float64 [A, N]."""
+        if self.whitening:
+            weight = self.whitening.select(problems).restore(weight)
+        weight = weight.to(self.own.dtype)
+        spread = weight.new_zeros(len(self.own), 1, weight.shape[1]).index_copy_(0, problems, weight[:, None])
+        own = weight.new_empty(len(self.own), 1, self.own.shape[1])
+        # Copying out the unfinished problems would cost more than the product, so whole blocks are skipped.
+        size = block_size(self.own[0].nbytes, weight.device)
+        for start in (problems // size * size).unique().tolist():
+            block = slice(start, start + size)
+            torch.bmm(spread[block], self.own[block].mT, out=own[block])
+        return torch.cat([own[problems, 0], weight @ self.shared.T], 1).double()
+
+    def combine(self, problems: Tensor, coefficients: Tensor) -> Tensor:
+        """The sums of rows weighted by `coefficients` [A, N], as float64 [A, D]. Zeros cost nothing."""
+        count = self.own.shape[1]
+        total = _sparse_sums(coefficients[:, :count], self.own.flatten(0, 1), problems * count)
+        total = total + _sparse_sums(coefficients[:, count:], self.shared, torch.zeros_like(problems))
+        return self.whitening.select(problems).apply(total[:, None])[:, 0] if self.whitening else total
+
+    def weighted_sums(self, coefficients: Tensor) -> Tensor:
+        """Dense, differentiable sums [B, R, D] of the unwhitened rows, for `coefficients` [B, R, N]."""
+        own, shared = coefficients.to(self.own.dtype).tensor_split([self.own.shape[1]], dim=2)
+        return own @ self.own + shared @ self.shared
+
+    def take(self, problems: Tensor, index: Tensor) -> Tensor:
+        """A differentiable copy [A, K, D] of the rows at `index` [A, K]."""
+        count = self.own.shape[1]
+        parts = []
+        if count:
+            flat = index.clamp(max=count - 1) + problems[:, None] * count
+            parts.append(self.own.flatten(0, 1).index_select(0, flat.flatten()))
+        if len(self.shared):
+            parts.append(self.shared.index_select(0, (index - count).clamp(min=0).flatten()))
+        rows = parts[0] if len(parts) == 1 else torch.where(index.reshape(-1, 1) < count, *parts)
+        rows = rows.unflatten(0, index.shape)
+        return self.whitening.select(problems).apply(rows) if self.whitening else rows
+
+
+def pack(chosen: Tensor) -> tuple[Tensor, Tensor]:
+    """The positions [B, K] where `chosen` [B, N] is true, in order, and which of the K are not padding."""
+    counts = chosen.sum(1, keepdim=True)
+    real = torch.arange(max(int(counts.max()), 1), device=chosen.device) < counts
+    return torch.zeros_like(real, dtype=torch.long).masked_scatter_(real, chosen.nonzero()[:, 1]), real
+
+
+def _sparse_sums(coefficients: Tensor, table: Tensor, first_rows: Tensor) -> Tensor:
+    problem, row = coefficients.nonzero(as_tuple=True)
+    if not len(row):
+        return coefficients.new_zeros(len(coefficients), table.shape[1])
+    offsets = torch.searchsorted(problem.contiguous(), torch.arange(len(coefficients), device=row.device))
+    weights = coefficients[problem, row].to(table.dtype)
+    index = first_rows[problem] + row
+    return embedding_bag(index, table.detach(), offsets, mode="sum", per_sample_weights=weights).double()

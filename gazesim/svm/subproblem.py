@@ -1,0 +1,146 @@
+"""The SVM dual on a working set, as a step d from the current coefficients:
+
+    minimise  d^T K d / 2 + gradient . d    over  low <= d <= high,  with  sum(d) = 0 if there is a bias.
+
+A primal-dual active-set method is exact and takes a handful of factorisations, but can cycle. Where it does,
+an interior-point method, which cannot, finds the active set and hands it back for the exact last step.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gazesim.records import put_rows, take_rows
+from gazesim.svm.kernels import Kernel
+
+# Active-set runs that settle at all nearly always do so within this many steps.
+ACTIVE_SET_STEPS = 12
+POLISH_STEPS = 4
+INTERIOR_STEPS = 80
+# The interior-point method stops at this complementarity, relative to the sum of the dual variables.
+INTERIOR_GAP = 1e-10
+# The usual share of the way to the boundary.
+STEP_FRACTION = 0.995
+# A margin, of order one, that is off by less than this counts as met. It keeps ties from cycling.
+MARGIN_SLACK = 1e-11
+
+
+class Subproblem(NamedTuple):
+    """A batch of the module's problems. Padding has low = high = 0."""
+
+    kernel: Kernel
+    gradient: Tensor  # decision value minus label [B, K]
+    low: Tensor
+    high: Tensor
+    origin: Tensor  # the current coefficients, which only set the scale of the stopping rule
+
+
+class Iterate(NamedTuple):
+    """A step and its guess at the active set."""
+
+    step: Tensor  # [B, K]
+    shift: Tensor  # the change in the bias [B, 1]
+    side: Tensor  # -1 at `low`, 0 free, +1 at `high` [B, K]
+
+
+def solve_subproblem(
+    problem: Subproblem, side: Tensor, guess_first: Tensor, bias: bool
+) -> tuple[Iterate, Tensor]:
+    """The optimum, and where [B] the active-set method found it alone, starting from `side` if `guess_first`."""
+    start = Iterate(torch.zeros_like(problem.low), torch.zeros_like(problem.low[:, :1]), side)
+    best, settled = _active_set(problem, start, guess_first, bias, ACTIVE_SET_STEPS)
+    hard = (~settled).nonzero()[:, 0]
+    if len(hard):
+        rest = take_rows(problem, hard)
+        polished, _ = _active_set(rest, _interior_point(rest, bias), ~settled[hard], bias, POLISH_STEPS)
+        best = put_rows(best, hard, polished)
+    return best, settled
+
+
+def _active_set(
+    problem: Subproblem, start: Iterate, wanted: Tensor, bias: bool, steps: int
+) -> tuple[Iterate, Tensor]:
+    """The exact optimum where the active set settles, `start` elsewhere, and which is which [B]."""
+    best, settled = start, torch.zeros_like(wanted)
+    running, keep = torch.arange(len(wanted), device=wanted.device), wanted
+    step, shift, side = start
+    for _ in range(steps):
+        if not keep.all():
+            if not keep.any():
+                break
+            problem, running = take_rows(problem, keep), running[keep]
+            step, shift, side = step[keep], shift[keep], side[keep]
+        kernel, gradient, low, high, origin = problem
+        free = (side == 0) & (low < high)
+        step = torch.where(free, step.clamp(low, high), torch.where(side > 0, high, low))
+        solve = kernel.factorise(free / kernel.ridge, bias)
+        residual = kernel.times(step) + gradient + shift
+        # The second pass removes most of the ridge's damping.
+        for _ in range(2):
+            more_step, more_shift = solve(-residual, -step.sum(1, keepdim=True))
+            step, shift = step + more_step, shift + more_shift
+            residual = kernel.times(step) + gradient + shift
+        released = (residual * side > MARGIN_SLACK) & (low < high)
+        blocked = (step > high).to(side.dtype) - (step < low).to(side.dtype)
+        side = side.masked_fill(released, 0) + blocked
+        keep = (released | (blocked != 0)).any(1)
+        drift = step.sum(1).abs() * bias
+        done = ~keep & (drift <= INTERIOR_GAP * (origin + step).abs().sum(1)) & step.isfinite().all(1)
+        best = put_rows(best, running[done], Iterate(step[done], shift[done], side[done]))
+        settled[running[done]] = True
+    return best, settled
+
+
+def _interior_point(problem: Subproblem, bias: bool) -> Iterate:
+    """Mehrotra's predictor-corrector. Axis 1 of `slack` and `price` is the lower bound, then the upper."""
+    kernel, gradient, low, high, origin = problem
+    real = (low < high).double()
+    count = 2 * real.sum(1, keepdim=True).clamp(min=1)
+    step, shift = (low + high) / 2, torch.zeros_like(count)
+    slack = torch.stack([step - low, high - step], 1) + (1 - real)[:, None]
+    residual = kernel.times(step) + gradient
+    price = torch.stack([residual, -residual], 1).clamp(min=0)
+    price = (price + 1 + (residual.abs() * real).sum(1, keepdim=True)[:, None] / count[:, None]) * real[
+        :, None
+    ]
+    sign = real.new_tensor([1, -1])[:, None]
+    best = Iterate(step, shift, torch.zeros_like(step, dtype=torch.int8))
+    running = torch.arange(len(step), device=step.device)
+
+    for left in reversed(range(INTERIOR_STEPS)):
+        products = slack * price
+        gap = products.sum((1, 2))[:, None]
+        size = (origin + step).abs().sum(1, keepdim=True)
+        keep = (gap > INTERIOR_GAP * size)[:, 0] & (left > 0)
+        if not keep.all():
+            # A bound is active when its price, in margins, outweighs its slack, in typical coefficients.
+            active = (price * (size / count)[:, None] > slack).to(torch.int8)
+            found = Iterate(step.clamp(low, high), shift, active[:, 1] - active[:, 0])
+            best = put_rows(best, running[~keep], take_rows(found, ~keep))
+            if not keep.any():
+                break
+            problem = take_rows(problem, keep)
+            kernel, gradient, low, high, origin = problem
+            state = (running, real, count, step, shift, slack, price, products, gap)
+            running, real, count, step, shift, slack, price, products, gap = (each[keep] for each in state)
+
+        ratio = price / slack
+        solve = kernel.factorise(real / (ratio[:, 0] + ratio[:, 1] + kernel.ridge), bias)
+        target, total = -(kernel.times(step) + gradient + shift), -step.sum(1, keepdim=True)
+        # Predictor. `stretch` is the relative change of the slacks; the prices' is then -1 - stretch.
+        stretch = solve(target, total)[0][:, None] * sign / slack
+        reach = 1 / torch.maximum(-stretch.amin((1, 2)), 1 + stretch.amax((1, 2))).clamp(min=1)[:, None]
+        second_order = (stretch + 1).mul_(stretch).mul_(products)
+        shrink = 1 - reach - reach.square() * second_order.sum((1, 2))[:, None] / gap
+        centring = second_order.add_((shrink**3 * gap / count * real)[:, None]).div_(slack)
+        # Corrector.
+        more_step, more_shift = solve(target + centring[:, 0] - centring[:, 1], total)
+        more_slack = more_step[:, None] * sign
+        more_price = centring.sub_(price).addcmul_(ratio, more_slack, value=-1)
+        worst = torch.minimum(more_slack / slack, more_price / (price + (1 - real)[:, None])).amin((1, 2))
+        reach = (STEP_FRACTION / (-worst).clamp(min=STEP_FRACTION))[:, None]
+        step, shift = step.addcmul(reach, more_step), shift.addcmul(reach, more_shift)
+        slack.addcmul_(reach[:, None], more_slack)
+        price.addcmul_(reach[:, None], more_price)
+    return best
