@@ -1,0 +1,83 @@
+"""Scores from an SVM that separates a clip from background frames: MBGS (Fig. 3) and SVM-minus (Fig. 4).
+
+As in the authors' code, the SVM has libsvm's bias and a confidence is its raw decision value.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gazesim.similarity.background import MATCHED_FRAMES, Background
+from gazesim.similarity.base import ClipModels, LinearSimilarity
+from gazesim.similarity.clips import Clips, gather, similar_lengths
+from gazesim.svm import LinearSVM, fit_svm, fit_svm_minus
+from gazesim.svm.budget import batch_size
+
+
+class MBGS(LinearSimilarity):
+    """Matched background similarity: an SVM of the clip against its `matched` nearest background frames.
+
+    With `matched=None` it is against the whole background.
+    """
+
+    def __init__(
+        self, background: Background, matched: int | None = MATCHED_FRAMES, cost: float = 1.0
+    ) -> None:
+        self.background, self.matched, self.cost = background, matched, cost
+
+    def fit(self, clips: Clips) -> ClipModels:
+        self.background.check(clips)
+        matches = None if self.matched is None else self.background.match(clips, self.matched)
+        negatives = len(self.background) if matches is None else matches.shape[1]
+        models = ClipModels(torch.zeros_like(clips.means), torch.zeros_like(clips.means[:, 0]))
+        # The whole background is shared, not copied, but the solver keeps a few values for each of its rows.
+        frame_bytes = self.background.features[0].nbytes
+        extra = negatives * 128 // frame_bytes if matches is None else negatives
+        for group in similar_lengths(clips.lengths, batch_size(frame_bytes, clips.lengths.device), extra):
+            frames, real = clips.padded(group)
+            mask = torch.cat([real, real.new_ones(len(group), negatives)], 1)
+            labels = torch.where(torch.arange(mask.shape[1], device=mask.device) < real.shape[1], 1, -1)
+            model = self._train(
+                clips, frames, None if matches is None else matches[group], y=labels, mask=mask
+            )
+            models.weight[group], models.bias[group] = model.weight, model.bias
+        return models
+
+    def _train(self, clips: Clips, frames: Tensor, matches: Tensor | None, **problem: Any) -> LinearSVM:
+        x, shared = _join(clips.features, frames, self.background.features, matches)
+        return fit_svm(x, shared=shared, cost=self.cost, **problem)
+
+
+class SVMMinus(MBGS):
+    """MBGS whose SVM may not covary with one that sees only head pose."""
+
+    def __init__(
+        self,
+        background: Background,
+        matched: int | None = MATCHED_FRAMES,
+        cost: float = 1.0,
+        lambda_pos: float = 1.0,
+        lambda_neg: float = 1.0,
+    ) -> None:
+        super().__init__(background, matched, cost)
+        self.lambdas = (lambda_pos, lambda_neg)
+
+    def _train(self, clips: Clips, frames: Tensor, matches: Tensor | None, **problem: Any) -> LinearSVM:
+        x, shared = _join(clips.features, frames, self.background.features, matches)
+        pose, shared_pose = _join(
+            clips.require_pose(), frames, self.background.frames.require_pose(), matches
+        )
+        labels = problem.pop("y")
+        return fit_svm_minus(
+            x, labels, pose, *self.lambdas, self.cost, shared=shared, shared_privileged=shared_pose, **problem
+        )
+
+
+def _join(
+    own: Tensor, frames: Tensor, background: Tensor, matches: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """Each problem's own rows, and the rows that all share."""
+    if matches is None:
+        return gather(own, frames), background
+    return torch.cat([gather(own, frames), gather(background, matches)], 1), None
