@@ -1,6 +1,6 @@
 """Rebuilds gazesim/weights/patch_rbm.safetensors from photographs that scikit-image ships.
 
-    python scripts/train_patch_rbm.py [--size 5] [--filters 12] [--components 9] [--picture filters.png]
+python scripts/train_patch_rbm.py [--size 5] [--filters 12] [--components 9] [--picture filters.png]
 """
 
 import argparse
@@ -30,7 +30,9 @@ def photograph_patches(size: int, generator: torch.Generator) -> torch.Tensor:
         photograph = Image.fromarray(getattr(skimage.data, name)()).convert("L")
         for reduction in REDUCTIONS:
             grey = pil_to_tensor(photograph.reduce(reduction))[0] / 255
-            patches += [random_patches(grey.rot90(turn), size, PATCHES_PER_VIEW, generator) for turn in range(4)]
+            patches += [
+                random_patches(grey.rot90(turn), size, PATCHES_PER_VIEW, generator) for turn in range(4)
+            ]
     return without_brightness(torch.cat(patches).flatten(1))
 
 

@@ -91,7 +91,7 @@ def beetle() -> Image.Image:
 
 
 def _fractal(rows: int, columns: int, cells: tuple[int, int], random: np.random.Generator) -> np.ndarray:
-    """Smooth noise [rows, columns] of about -1 to 1, with `cells` bumps down and across and finer ones on top."""
+    """Smooth noise [rows, columns] of about -1 to 1, with `cells` bumps down and across, and finer ones."""
     total = np.zeros((rows, columns), np.float32)
     for octave in range(5):
         coarse = random.uniform(-0.5, 0.5, (min(rows, cells[0] << octave), cells[1] << octave))

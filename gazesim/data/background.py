@@ -27,7 +27,7 @@ def prefetch(items: Iterable[Item], depth: int = DEPTH) -> Generator[Item, None,
 
 @contextmanager
 def in_background(work: Callable[..., object], depth: int = DEPTH) -> Iterator[Callable[..., None]]:
-    """Gives a function that has another thread call `work`, in order, and waits when `depth` calls are behind."""
+    """Gives a function that has another thread call `work`, in order and at most `depth` calls behind."""
     pool, behind = ThreadPoolExecutor(1, "gazesim-write"), deque[Future[object]]()
 
     def submit(*arguments: object) -> None:

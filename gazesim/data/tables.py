@@ -39,21 +39,24 @@ def format_rows(rows: Rows) -> bytes:
 
 
 @contextmanager
-def table_writer(path: str | Path, header: Sequence[str]) -> Iterator[Callable[[Rows], object]]:
+def table_writer(path: str | Path, header: Sequence[str] | None) -> Iterator[Callable[[Rows], object]]:
     """Gives a function that appends rows to a CSV file, which appears only once the block succeeds."""
     with replacing(path) as temporary, temporary.open("wb") as file:
-        file.write(format_rows([header]))
-        yield lambda rows: file.write(format_rows(rows))
+        file.write(format_rows([header] if header else []))
+        yield lambda rows: file.writelines(format_rows([row]) for row in rows)
 
 
-def write_table(path: str | Path, header: Sequence[str], rows: Rows) -> None:
+def write_table(path: str | Path, header: Sequence[str] | None, rows: Rows) -> None:
     """Write a CSV file, whole or not at all."""
     with table_writer(path, header) as write:
         write(rows)
 
 
-def read_rows(path: Path) -> list[Line]:
-    """The lines of a table separated by semicolons, tabs, commas or spaces, without blank lines and comments."""
+def read_rows(path: Path, empty_cells: bool = False) -> list[Line]:
+    """The lines of a table, split at semicolons, tabs, commas or spaces. Blanks and comments are left out.
+
+    With `empty_cells`, a line of nothing but separators is kept.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -74,7 +77,7 @@ def read_rows(path: Path) -> list[Line]:
         except csv.Error as error:
             raise InputError(f"Cannot read line {number} of {path}: {error}.") from error
         cells = [_unguarded(cell.strip()) for cell in cells]
-        if any(cells) and not unquoted.startswith("#"):
+        if (any(cells) or (empty_cells and unquoted)) and not unquoted.startswith("#"):
             lines.append(Line(number, cells))
     return lines
 

@@ -70,8 +70,8 @@ def open_container(path: Path) -> InputContainer:
 class Video:
     """A video file, a folder of frames or one photograph. Each iteration streams it from the start.
 
-    `rate` is frames a second and `expected_frames` the length, as the header states them: use them for display
-    only. After an iteration, `damage` says what could not be read, or is None if the source is whole.
+    `rate` is frames a second and `expected_frames` the length, as the header states them, rightly or not.
+    After an iteration, `damage` says what could not be read, or is None if the source is whole.
     """
 
     def __init__(self, path: str | Path, rate: float = DEFAULT_RATE) -> None:
@@ -179,7 +179,9 @@ class Video:
                     "The frames up to there were read."
                 )
             elif reader.damaged_at is not None:
-                self.damage = f"{self.path} is damaged or breaks off near frame {reader.damaged_at}: {count} frames were read."
+                self.damage = (
+                    f"{self.path} is damaged near frame {reader.damaged_at}: {count} frames were read."
+                )
 
 
 class _Packets:

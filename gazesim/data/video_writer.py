@@ -96,7 +96,7 @@ class _Sound:
         self.written: int | None = None
 
     def copy(self, start: float, end: float) -> None:
-        """Carry on up to `end`, in a file that begins at `start`. Both are seconds since the first picture."""
+        """Carry on up to `end`, in a file that begins at `start`: both seconds since the first picture."""
         while self.next is not None and (time := (self.next.time or 0) - self.first_picture) < end:
             if time >= start:
                 position = max(self.written or 0, round((time - start) * SOUND_RATE))

@@ -1,4 +1,4 @@
-"""Sharing work between the processes that torchrun starts. Without torchrun there is one, which does it all."""
+"""Sharing work between the processes that torchrun starts. Without torchrun, one does it all."""
 
 import atexit
 import os

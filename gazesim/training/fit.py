@@ -36,7 +36,7 @@ def fit_rbm(
     progress: Callable[[range], Iterable[int]] = iter,
     **recipe: float | None,
 ) -> Machine:
-    """Train `rbm` in place on `inputs` [N, D], and return it on the CPU. A factored one learns its whitening too.
+    """Train `rbm` in place on `inputs` [N, D], whitening included, and return it on the CPU.
 
     `recipe` changes fields of `Recipe`: steps, batch_size, rate, momentum, weight_decay. `checkpoint` names a
     file to keep up to date, which `resume` continues from. Under torchrun the processes share each batch.
@@ -93,7 +93,9 @@ class _Checkpoints(Callback):
     def restore(self) -> None:
         tensors, settings = load_tensors(self.path, KIND)
         # More steps may be asked for, to carry on from a finished run.
-        changed = [name for name in self.settings if name != "steps" and settings.get(name) != self.settings[name]]
+        changed = [
+            name for name in self.settings if name != "steps" and settings.get(name) != self.settings[name]
+        ]
         if changed:
             raise InputError(f"Cannot resume: {self.path} was made with other {', '.join(changed)}.")
         for number, value in enumerate(self.module.rbm.parameters()):
@@ -125,7 +127,9 @@ def _trainer(device: torch.device, callbacks: list[Callback]) -> Trainer:
 def _checked(inputs: Tensor, rbm: RBM) -> Tensor:
     size = rbm.sizes["inputs"]
     if inputs.ndim != 2 or inputs.shape[1] != size or len(inputs) < 2:
-        raise InputError(f"This RBM trains on inputs of shape [N, {size}] with N > 1, not {list(inputs.shape)}.")
+        raise InputError(
+            f"This RBM trains on inputs of shape [N, {size}] with N > 1, not {list(inputs.shape)}."
+        )
     if not inputs.isfinite().all():
         raise InputError("The training inputs hold NaN or infinite values.")
     if not isinstance(rbm, FactoredRBM) and not (inputs.min() >= 0 and inputs.max() <= 1):

@@ -40,14 +40,16 @@ class Recipe:
         recipe = Recipe(**values)
         counts = (recipe.steps, recipe.batch_size)
         if not all(isinstance(count, int) and count > 0 for count in counts) or min(values.values()) < 0:
-            raise InputError(f"Steps and batch size must be whole numbers above 0, and none negative: {recipe}.")
+            raise InputError(
+                f"Steps and batch size must be whole numbers above 0, and none negative: {recipe}."
+            )
         return recipe
 
 
 class ContrastiveDivergence(LightningModule):
     """Lowers the free energy of `inputs` [N, D] and raises that of persistent Markov chains.
 
-    Its batches are step numbers. The state dict holds all that a resumed run needs but the optimiser's momentum.
+    Its batches are step numbers. A resumed run needs its state dict and the optimiser's momentum.
     """
 
     chains: Tensor

@@ -1,7 +1,22 @@
 """Training inputs cut at random from grey images."""
 
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
 import torch
 from torch import Tensor
+
+from gazesim.data.digits import has_digits, load_digits
+from gazesim.data.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Video, list_files
+from gazesim.errors import InputError
+
+# More than this adds reading time and no variety that a few thousand weights could hold.
+MOST_PICTURES = 2000
+FRAMES_PER_VIDEO = 50
+# ITU-R BT.601, as Pillow converts to grey.
+LUMA = (0.299, 0.587, 0.114)
 
 
 def random_patches(image: Tensor, size: int, count: int, generator: torch.Generator) -> Tensor:
@@ -14,3 +29,47 @@ def random_patches(image: Tensor, size: int, count: int, generator: torch.Genera
 def without_brightness(patches: Tensor) -> Tensor:
     """`patches` [N, D] less each one's mean. Filters learned from these sum to zero."""
     return patches - patches.mean(-1, keepdim=True)
+
+
+def sample_pictures(source: Path, generator: torch.Generator, skipped: list[str]) -> Iterator[Tensor]:
+    """Grey uint8 pictures [H, W] from a file, or from a folder tree's images, videos or MNIST files.
+
+    A large collection is sampled evenly. The reason why a file could not be read is added to `skipped`.
+    """
+    if not source.exists():
+        raise InputError(f"There is no file or folder at {source}.")
+    files = (
+        list_files(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES, recursive=True) if source.is_dir() else [source]
+    )
+    if not files and has_digits(source):
+        digits = load_digits(source, "train").images
+        yield from digits[torch.randperm(len(digits), generator=generator)[:MOST_PICTURES]]
+        return
+    chosen = torch.randperm(len(files), generator=generator)[:MOST_PICTURES].tolist()
+    for path in (files[at] for at in chosen):
+        try:
+            video = Video(path)
+            wanted = min(FRAMES_PER_VIDEO, MOST_PICTURES // len(chosen))
+            step = math.ceil((video.expected_frames or wanted * video.rate) / wanted)
+            for frame in islice(video.frames(step=step), wanted):
+                yield (frame.pixels.float() @ torch.tensor(LUMA)).round().byte()
+        except InputError as error:
+            skipped.append(str(error))
+
+
+def sample_inputs(
+    pictures: Iterable[Tensor], cut: Callable[[Tensor, int], Tensor], count: int, generator: torch.Generator
+) -> Tensor:
+    """`count` inputs [count, D], about as many from each picture, or none if there is no picture.
+
+    `cut(picture, n)` gives n of them. Memory stays flat however many pictures there are.
+    """
+    kept = torch.empty(0)
+    for seen, picture in enumerate(pictures, 1):
+        # Each picture replaces its fair share of the inputs so far, which is reservoir sampling.
+        fresh = cut(picture, math.ceil(count / seen))
+        if seen == 1:
+            kept = fresh
+        else:
+            kept[torch.randperm(count, generator=generator)[: len(fresh)]] = fresh
+    return kept

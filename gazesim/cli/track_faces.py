@@ -1,0 +1,27 @@
+"""`gazesim track --init faces`: the face tracker as the driver of a run."""
+
+from typing import Any
+
+from torch import Tensor
+
+from gazesim.data.video import VideoFrame
+from gazesim.faces.tracks import FaceTracker
+from gazesim.tracking.tracker import Tracker, TrackResult
+
+
+class FaceDriver:
+    """Follows every face. A face that leaves and comes back is a new target."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker, self.faces = tracker, FaceTracker(tracker)
+        self.names: dict[int, str] = {}
+
+    def step(self, frame: VideoFrame) -> tuple[TrackResult, Tensor] | None:
+        found = self.faces.step(frame.pixels, frame.time)
+        return None if found.result is None else (found.result, found.targets)
+
+    def state(self, frame: int) -> Any:
+        return self.faces.state()
+
+    def restore(self, state: Any, frame: int) -> None:
+        self.faces.restore(state)

@@ -1,0 +1,166 @@
+"""One run of `track` or `demo`: the loop over frames, and the files and summary that it leaves."""
+
+import time
+import zlib
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import astuple, fields
+from itertools import groupby, islice
+from typing import Any
+
+from PIL import Image
+
+from gazesim.cli.console import notice, print_table, progress
+from gazesim.cli.job import Job
+from gazesim.data.background import in_background
+from gazesim.data.tables import write_table
+from gazesim.data.tracks import TrackRow, export_mot, export_otb, read_tracks
+from gazesim.data.video import Video, VideoFrame
+from gazesim.data.video_writer import write_video
+from gazesim.errors import InputError
+from gazesim.geometry import cell_grid
+from gazesim.plotting.overlay import Overlay
+from gazesim.plotting.tracks import reward_surfaces, save_figure, trajectories
+from gazesim.tracking.recording import Recording
+from gazesim.tracking.review import Doubt, review
+from gazesim.tracking.session import Driver, TrackedFrame, follow, stream
+
+SURFACE_CELLS = 33
+# The terminal shows the longest doubtful intervals, and doubtful.csv all of them.
+DOUBTS_SHOWN = 15
+
+
+def add_overlay_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("--no-overlay", dest="overlay", action="store_false", help="write no overlay.mp4")
+
+
+class Run:
+    """Tracks `video` from its frame `first`. A resumed run must have the same `settings`."""
+
+    def __init__(
+        self, job: Job, video: Video, first: VideoFrame, driver: Driver, settings: Mapping[str, Any]
+    ) -> None:
+        self.job, self.video, self.first, self.driver = job, video, first, driver
+        self.overlay = job.folder / "overlay.mp4"
+        if self.overlay.resolve() == video.path.resolve():
+            raise InputError(f"{video.path} would be replaced by this run's overlay: choose another --out.")
+        if not isinstance(every := job.config.checkpoint_every, int) or every < 1:
+            raise InputError(f"checkpoint_every is a number of frames, not {every!r}.")
+        source = [zlib.crc32(first.pixels.numpy().data), 0 if video.images else video.path.stat().st_size]
+        shared = {"seed": job.config.seed, "--start": first.index, "video": source, "frame rate": video.rate}
+        self.recording = Recording(job.folder, driver, {**settings, **shared}, every)
+        self.latest: TrackedFrame | None = None
+
+    def track(self, stop: int | None = None, resume: bool = False, exports: Sequence[str] = ()) -> int:
+        """Track up to frame `stop`, write every result, and return the last frame's number."""
+        if resume:
+            self.recording.resume()
+        done = self.first.index - 1 if self.recording.saved_frame is None else self.recording.saved_frame
+        if stop is not None and stop <= done:
+            raise InputError(f"Cannot resume up to frame {stop - 1}: the first run got to frame {done}.")
+        out, began = self.job.out, time.perf_counter()
+        with self.recording.writing():
+            last = self._loop(done, stop)
+            if self.recording.saved_frame is None:
+                raise InputError(
+                    f"Found nothing to track in frames {self.first.index} to {last} of {self.video.path}."
+                )
+        speed = (last - done) / (time.perf_counter() - began)
+        if not self.job.arguments.overlay and not resume:
+            self.overlay.unlink(missing_ok=True)
+        if "otb" in exports:
+            export_otb(read_tracks(self.recording.tracks), out / "otb")
+        if "mot" in exports:
+            export_mot(read_tracks(self.recording.tracks), out / "mot.txt")
+        self._plot_surfaces()
+        self._report()
+        if self.video.damage:
+            notice(self.video.damage)
+        print(
+            f"Tracked frames {self.first.index} to {last} at {speed:.0f} frames/s. The results are in {out}"
+        )
+        return last
+
+    def _loop(self, done: int, stop: int | None) -> int:
+        """Track the frames after `done`."""
+        video, overlay = self.video, self.job.arguments.overlay
+        # A finished run has no frame after `done`, so a resumed one reads that frame again.
+        start = self.first.index if overlay else max(done, self.first.index)
+        total = min(filter(None, [stop, video.expected_frames]), default=None)
+        with ExitStack() as stack:
+            draw = self._open_overlay(stack) if overlay else lambda *_: None
+            frames = stack.enter_context(closing(stream(video, start, stop, self.driver.tracker.device)))
+            shown = stack.enter_context(closing(progress(frames, "Tracking", total and total - start)))
+            self._redraw(islice(shown, done + 1 - start), draw)
+            for batch in follow(shown, self.driver):
+                self.recording.add(batch)
+                for self.latest in batch:
+                    draw(self.latest.frame, self.latest.rows, self.latest.particles)
+                done = batch[-1].frame.index
+        return done
+
+    def _open_overlay(self, stack: ExitStack) -> Callable[..., None]:
+        write, overlay = (
+            stack.enter_context(write_video(self.overlay, self.video.rate)),
+            Overlay(self.driver.names),
+        )
+        return stack.enter_context(
+            in_background(lambda frame, *rest: write(overlay.draw(frame, *rest), frame.time))
+        )
+
+    def _redraw(self, frames: Iterator[VideoFrame], draw: Callable[..., None]) -> None:
+        """Draw the frames that an earlier run tracked, from its rows."""
+        groups = groupby(read_tracks(self.recording.partial), lambda row: row.frame)
+        rows: list[TrackRow] = []
+        for frame in frames:
+            if not rows or rows[0].frame < frame.index:
+                rows = next((list(group) for _, group in groups), [])
+            draw(frame, [row for row in rows if row.frame == frame.index])
+
+    def _plot_surfaces(self) -> None:
+        latest, path = self.latest, self.job.out / "reward_surface.png"
+        if latest is None:
+            return
+        values = self.driver.tracker.surface(cell_grid(SURFACE_CELLS)) if latest.rows else None
+        if values is None:
+            path.unlink(missing_ok=True)
+            return
+        picture, values = (
+            Image.fromarray(latest.frame.pixels.numpy()),
+            values.cpu().unflatten(1, (SURFACE_CELLS, -1)),
+        )
+        surfaces = {row.target: values[slot] for row, slot in zip(latest.rows, latest.slots, strict=True)}
+        views = {
+            row.target: picture.crop((row.x, row.y, row.x + row.w + 1, row.y + row.h + 1))
+            for row in latest.rows
+        }
+        save_figure(reward_surfaces(surfaces, views, self.driver.names), path)
+
+    def _report(self) -> None:
+        found, names, out = review(read_tracks(self.recording.tracks)), self.driver.names, self.job.out
+        save_figure(trajectories(found.paths, self.first.pixels, names), out / "trajectories.png")
+        header = [field.name for field in fields(Doubt)]
+        write_table(
+            out / "doubtful.csv",
+            [*header, "name"],
+            [(*astuple(doubt), names.get(doubt.target, "")) for doubt in found.doubts],
+        )
+        if not found.doubts:
+            print("No target was lost or in doubt.")
+        else:
+            longest = sorted(found.doubts, key=lambda doubt: doubt.first_frame - doubt.last_frame)[
+                :DOUBTS_SHOWN
+            ]
+            rows = [
+                (
+                    names.get(doubt.target, doubt.target),
+                    f"{doubt.first_frame}-{doubt.last_frame}",
+                    f"{doubt.start:.1f}-{doubt.end:.1f}",
+                    doubt.lost_frames,
+                    doubt.least_confidence,
+                )
+                for doubt in sorted(longest, key=lambda doubt: doubt.first_frame)
+            ]
+            title = f"Doubtful intervals to check ({len(rows)} of {len(found.doubts)})"
+            print_table(["Target", "Frames", "Seconds", "Frames lost", "Least confidence"], rows, title)

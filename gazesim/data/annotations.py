@@ -1,0 +1,158 @@
+"""Reading boxes and flags as data sets ship them and as people type them."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from gazesim.data.tables import Line, read_rows, to_number
+from gazesim.errors import InputError
+
+Box = tuple[float, float, float, float]
+
+SIZE_COLUMNS = (("x", "y", "w", "h"), ("x", "y", "width", "height"), ("left", "top", "width", "height"))
+CORNER_COLUMNS = (
+    ("x1", "y1", "x2", "y2"),
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("left", "top", "right", "bottom"),
+)
+NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
+# Read as corners, a file of corners gives sizes that vary far less than its last two columns do: 0.03 times
+# as much in a real one. Files of x,y,w,h give 1 or more.
+CORNER_VARIANCE_SHARE = 0.25
+
+
+def parse_box(text: str) -> Box:
+    """A box typed as x,y,w,h."""
+    values = [
+        to_number(cell)
+        for cell in re.split(r"\s*;\s*" if ";" in text else r"\s*,\s*|\s+", text.strip("()[] "))
+    ]
+    if len(values) != 4 or None in values:
+        raise InputError(
+            f"Cannot read the box {text!r}: give x,y,w,h, its top-left corner, width and height."
+        )
+    return tuple(values)  # type: ignore[return-value]
+
+
+def column_names(line: Line) -> list[str]:
+    """The cells of a header in lower case, without units or punctuation: "X_min (px)" is "xmin"."""
+    return [re.sub(r"\(.*\)|\[.*\]|[\W_]", "", cell.lower()) for cell in line.cells]
+
+
+def box_columns(names: list[str]) -> tuple[list[int], bool] | None:
+    """Where a header puts a box's four values, and whether they are corners. None if it names no box."""
+    for wanted in SIZE_COLUMNS + CORNER_COLUMNS:
+        if set(wanted) <= set(names) and "x3" not in names:
+            return [names.index(name) for name in wanted], wanted in CORNER_COLUMNS
+    return None
+
+
+def read_box(line: Line, columns: list[int], corners: bool, path: Path) -> Box:
+    """The x, y, w, h in those `columns` of `line`, with NaN for empty cells."""
+    x, y, third, fourth = (_value(line, column, path) for column in columns)
+    return (x, y, third - x, fourth - y) if corners else (x, y, third, fourth)
+
+
+def read_regions(path: Path) -> np.ndarray:
+    """One region a frame: boxes [T, 4] or polygons [T, 8], as the file has them. NaN rows stay."""
+    lines = read_rows(path, empty_cells=True)
+    start = next((at for at, line in enumerate(lines) if _is_numeric(line)), len(lines))
+    headings, lines = lines[:start], lines[start:]
+    while lines and not any(lines[-1].cells):
+        lines.pop()
+    if not lines:
+        raise InputError(f"{path} holds no boxes: it needs one line of x,y,w,h for each frame.")
+    header = next((line for line in headings if box_columns(column_names(line))), None)
+    for line in headings:
+        if 2 * sum(to_number(cell) is not None for cell in line.cells) > len(line.cells):
+            # A first box with a slip in it is no title. This names the slip.
+            _values(line, path)
+    if header is not None:
+        return _read_named(lines, column_names(header), path)
+    rows = [_values(line, path) for line in lines]
+    for line, row in zip(lines, rows, strict=True):
+        if len(row) not in (4, 8):
+            raise InputError(
+                f"Line {line.number} of {path} has {len(row)} values: give x,y,w,h, or a polygon's eight, "
+                "or a header line that names the columns x, y, w and h."
+            )
+    if any(len(row) == 8 for row in rows):
+        return np.array([row if len(row) == 8 else to_polygons(np.array(row)) for row in rows])
+    boxes = np.array(rows)
+    if _look_like_corners(boxes):
+        raise InputError(
+            f"{path} seems to hold two corners a line, not x,y,w,h. "
+            "Say which with a first line of either x1,y1,x2,y2 or x,y,w,h."
+        )
+    return boxes
+
+
+def read_flags(path: Path, count: int) -> np.ndarray:
+    """One number for each of `count` frames, from one line or one a line."""
+    flags = np.array([value for line in read_rows(path) for value in _values(line, path)])
+    if len(flags) != count:
+        raise InputError(f"{path} has {len(flags)} values for {count} boxes.")
+    return flags
+
+
+def to_polygons(boxes: np.ndarray) -> np.ndarray:
+    """The corners [..., 8] of `boxes` [..., 4]."""
+    x, y, w, h = np.moveaxis(boxes, -1, 0)
+    return np.stack([x, y, x + w, y, x + w, y + h, x, y + h], -1)
+
+
+def upright_boxes(polygons: np.ndarray) -> np.ndarray:
+    """Boxes [T, 4] with the centre and area of turned rectangles [T, 8], and one pixel more, as in got10k."""
+    corners = polygons.reshape(-1, 4, 2)
+    extent = np.ptp(corners, axis=1)
+    area = np.linalg.norm(np.diff(corners[:, :3], axis=1), axis=-1).prod(-1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        size = extent * np.sqrt(area / extent.prod(-1, keepdims=True)) + 1
+    return np.concatenate([corners.mean(1) - size / 2, size], -1)
+
+
+def _read_named(lines: list[Line], names: list[str], path: Path) -> np.ndarray:
+    columns, corners = box_columns(names) or ([], False)
+    if "frame" in names:
+        frames = [_value(line, names.index("frame"), path) for line in lines]
+        for line, step in zip(lines[1:], np.diff(frames), strict=True):
+            if step != 1:
+                raise InputError(f"Line {line.number} of {path} is not the next frame: give one box a frame.")
+    for line in lines:
+        check_width(line, len(names), path)
+    return np.array([read_box(line, columns, corners, path) for line in lines])
+
+
+def check_width(line: Line, columns: int, path: Path) -> None:
+    """Refuse a line with more values than its header has `columns`, as stray commas cause."""
+    if any(line.cells[columns:]):
+        raise InputError(f"Line {line.number} of {path} has more values than the header's {columns} columns.")
+
+
+def _is_numeric(line: Line) -> bool:
+    filled = [cell for cell in line.cells if cell]
+    return len(filled) > 1 and all(to_number(cell) is not None for cell in filled)
+
+
+def _values(line: Line, path: Path) -> list[float]:
+    """A line's numbers, without the empty columns that spreadsheets leave on either side."""
+    filled = [column for column, cell in enumerate(line.cells) if cell] or [0, 3]
+    return [_value(line, column, path) for column in range(filled[0], filled[-1] + 1)]
+
+
+def _value(line: Line, column: int, path: Path) -> float:
+    cell = line.cells[column] if column < len(line.cells) else ""
+    value = math.nan if cell.lower() in NO_VALUE else to_number(cell)
+    if value is None or math.isinf(value):
+        raise InputError(f"Line {line.number} of {path} has {cell!r} where a number should be.")
+    return value
+
+
+def _look_like_corners(boxes: np.ndarray) -> bool:
+    boxes = boxes[boxes[:, 2:].min(-1) > 0]
+    sizes = boxes[:, 2:] - boxes[:, :2]
+    if len(boxes) < 2 or not (sizes > 0).all():
+        return False
+    return bool(sizes.var(0).sum() < CORNER_VARIANCE_SHARE * boxes[:, 2:].var(0).sum())

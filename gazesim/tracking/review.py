@@ -1,0 +1,57 @@
+"""What to look at after a run: the doubtful intervals, and each target's path."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gazesim.data.tracks import TrackRow
+
+DOUBTFUL_BELOW = 0.5
+# Doubts this few frames apart are one thing to check.
+JOIN_FRAMES = 15
+# More points than this do not show in a plot.
+MOST_POINTS = 2048
+
+
+@dataclass
+class Doubt:
+    """Frames, both ends included, in which a target was lost or unsure: a row of doubtful.csv."""
+
+    target: int
+    first_frame: int
+    last_frame: int
+    start: float
+    end: float
+    lost_frames: int
+    least_confidence: float
+
+
+@dataclass
+class Review:
+    """`paths` holds evenly thinned rows by target, so memory stays flat however long the video."""
+
+    doubts: list[Doubt] = field(default_factory=list)
+    paths: dict[int, list[TrackRow]] = field(default_factory=dict)
+
+
+def review(rows: Iterable[TrackRow]) -> Review:
+    """Read a run's rows once."""
+    result = Review()
+    latest: dict[int, Doubt] = {}
+    strides: dict[int, int] = {}
+    for row in rows:
+        path, stride = result.paths.setdefault(row.target, []), strides.get(row.target, 1)
+        if not path or row.frame >= path[-1].frame + stride:
+            path.append(row)
+            if len(path) > MOST_POINTS:
+                path[:], strides[row.target] = path[::2], 2 * stride
+        if row.lost or row.confidence < DOUBTFUL_BELOW:
+            doubt = latest.get(row.target)
+            if doubt is None or row.frame - doubt.last_frame > JOIN_FRAMES:
+                doubt = latest[row.target] = Doubt(
+                    row.target, row.frame, row.frame, row.time, row.time, 0, 1.0
+                )
+                result.doubts.append(doubt)
+            doubt.last_frame, doubt.end = row.frame, row.time
+            doubt.lost_frames += row.lost
+            doubt.least_confidence = min(doubt.least_confidence, row.confidence)
+    return result

@@ -1,0 +1,103 @@
+"""Running a tracker through a video: decoding beside it, and reading its results back in batches."""
+
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gazesim.data.background import prefetch
+from gazesim.data.tracks import DECIMALS, TrackRow
+from gazesim.data.video import Video, VideoFrame
+from gazesim.tracking.tracker import Tracker, TrackResult
+
+# Frames between reads from the device. Their pixels wait in memory meanwhile.
+READ_BACK_FRAMES = 8
+TIME_DECIMALS = 6
+
+
+class Driver(Protocol):
+    """Decides which targets a tracker follows, as `Schedule` does."""
+
+    tracker: Tracker
+
+    @property
+    def names(self) -> Mapping[int, str]: ...
+
+    def step(self, frame: VideoFrame) -> tuple[TrackResult, Tensor] | None: ...
+
+    def state(self, frame: int) -> Any: ...
+
+    def restore(self, state: Any, frame: int) -> None: ...
+
+
+class TrackedFrame(NamedTuple):
+    """A frame, the rows of its R targets in order of number, and their slots and particles [R, N, 2]."""
+
+    frame: VideoFrame
+    rows: list[TrackRow]
+    slots: list[int]
+    particles: np.ndarray
+
+
+def stream(
+    video: Video, start: int, stop: int | None, device: torch.device
+) -> Generator[VideoFrame, None, None]:
+    """The frames from `start`, decoded ahead in another thread and ready for a quick upload to `device`."""
+
+    def prepared() -> Iterator[VideoFrame]:
+        shape = None
+        with closing(video.frames(start, stop)) as frames:
+            for frame in frames:
+                if frame.pixels.shape != (shape := shape or frame.pixels.shape):
+                    name, (height, width, _) = video.images[frame.index].name, frame.pixels.shape
+                    video.damage = (
+                        f"{video.path} breaks off after frame {frame.index - 1}: "
+                        f"{name} is {width}x{height}, and the frames before it are {shape[1]}x{shape[0]}."
+                    )
+                    return
+                yield frame._replace(pixels=frame.pixels.pin_memory()) if device.type == "cuda" else frame
+
+    return prefetch(prepared())
+
+
+def follow(frames: Iterator[VideoFrame], driver: Driver) -> Iterator[list[TrackedFrame]]:
+    """The tracked frames, in batches. After each one the tracker stands at that batch's last frame."""
+    while True:
+        waiting, tables, targets = [], [], []
+        for frame in islice(frames, READ_BACK_FRAMES):
+            pixels = frame.pixels.to(driver.tracker.device, non_blocking=True)
+            answer = driver.step(frame._replace(pixels=pixels))
+            waiting.append((frame, 0 if answer is None else len(answer[1])))
+            if answer is not None:
+                tables.append(_as_table(answer[0]))
+                targets.append(answer[1])
+        if not waiting:
+            return
+        yield list(_read_back(waiting, tables, targets))
+
+
+def _as_table(result: TrackResult) -> Tensor:
+    flags = torch.stack([result.active, result.confidence, result.lost], -1)
+    return torch.cat([flags, result.boxes, result.gaze, result.particles.flatten(1)], -1)
+
+
+def _read_back(
+    waiting: list[tuple[VideoFrame, int]], tables: list[Tensor], targets: list[Tensor]
+) -> Iterator[TrackedFrame]:
+    table = torch.cat(tables).cpu().numpy() if tables else np.empty((0, 9))
+    numbers = torch.cat(targets).tolist() if tables else []
+    values, particles = table[:, :9].astype(float).round(DECIMALS).tolist(), table[:, 9:]
+    first = 0
+    for frame, count in waiting:
+        own = sorted((at for at in range(first, first + count) if values[at][0]), key=numbers.__getitem__)
+        rows, time = [], round(frame.time, TIME_DECIMALS)
+        for at in own:
+            _, confidence, lost, x, y, w, h, *gaze = values[at]
+            rows.append(TrackRow(frame.index, time, numbers[at], x, y, w, h, confidence, int(lost), *gaze))
+        points = particles[own].reshape(len(own), particles.shape[1] // 2, 2)
+        yield TrackedFrame(frame, rows, [at - first for at in own], points)
+        first += count
