@@ -12,6 +12,8 @@ CELLS, SAMPLES = 16, 3
 # A change is abrupt above both a floor and a multiple of the recent changes. In the GRID clips a talking face changes
 # by at most 0.07 in a fifth of a second, and by at least 0.26 when another takes its place.
 FLOOR, RATIO = 0.15, 5.0
+# Above this it is abrupt however lively the video has been, as in a folder of unrelated photographs.
+CEILING = 0.5
 # The share of the recent level that one frame passes on. At 25 frames a second it halves in a quarter second.
 MEMORY = 0.9
 # Contrast below this many grey levels is sensor noise, whose correlation between frames says nothing.
@@ -20,6 +22,8 @@ NOISE = 4.0
 
 def thumbnails(frame: Tensor, boxes: Tensor) -> Tensor:
     """Zero-mean thumbnails [N, 3 * CELLS * CELLS] of `boxes` [N, 4] in a uint8 `frame` [H, W, 3]."""
+    if not len(boxes):
+        return boxes.new_zeros(0, 3 * CELLS * CELLS)
     steps = (cell_centres(CELLS * SAMPLES, frame.device) + 1) / 2
     x, y = (boxes[:, :2, None] + boxes[:, 2:, None] * steps).unbind(1)
     pixels = Frames.shared(frame, len(boxes)).gather(x, y).permute(0, 3, 1, 2).float()
@@ -35,6 +39,6 @@ def change(before: Tensor, after: Tensor) -> Tensor:
 
 def is_abrupt(changes: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
     """Which of `changes` [N] stand out from their recent `levels` [N], and the levels from now on."""
-    abrupt = changes > (RATIO * levels).clamp(min=FLOOR)
+    abrupt = changes > (RATIO * levels).clamp(FLOOR, CEILING)
     # A cut says nothing about how lively the next shot is, and must not hide a second cut soon after.
     return abrupt, torch.lerp(changes.minimum(levels + FLOOR), levels, MEMORY)

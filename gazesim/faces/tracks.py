@@ -66,7 +66,8 @@ class _Tracks(NamedTuple):
     unseen: Tensor  # [B]: seconds since the detector confirmed it
     roll: Tensor  # [B], in radians
     thumbnail: Tensor  # [B, P]
-    level: Tensor  # [B]: how much its thumbnail has been changing
+    change: Tensor  # [B]: how much its thumbnail changed in the last frame
+    level: Tensor  # [B]: and in the frames before
 
 
 class FaceTracker:
@@ -100,8 +101,8 @@ class FaceTracker:
         self._scene = self._new_tracks(blank, _whole(blank))
 
     @torch.no_grad()
-    def step(self, frame: Any, time: float) -> FaceFrame:
-        """Follow the faces into the next `frame`."""
+    def step(self, frame: Any, time: float, look: bool = False) -> FaceFrame:
+        """Follow the faces into the next `frame`. `look` asks for landmarks even if they are not due."""
         pixels = as_frame(frame).to(self.device)
         if list(pixels.shape[:2]) != self._size or time < self._time:
             self._tracks, self._size = take_rows(self._tracks, slice(0)), list(pixels.shape[:2])
@@ -113,7 +114,8 @@ class FaceTracker:
 
         sightings = Sightings.of(self._tracks.number[:0], self._nobody)
         search = disturbed or time - self._searched > self.search_every - TIME_SLACK
-        if search or time - self._looked > self.look_every - TIME_SLACK:
+        look = look or bool((self._tracks.change > cuts.FLOOR).any())
+        if look or search or time - self._looked > self.look_every - TIME_SLACK:
             sightings = self._detect(pixels, search)
         self._keep(self._tracks.unseen <= PATIENCE)
         targets = self._tracks.number
@@ -199,7 +201,7 @@ class FaceTracker:
     def _new_tracks(self, pixels: Tensor, boxes: Tensor) -> _Tracks:
         zeros = boxes.new_zeros(len(boxes))
         numbers = self._started + torch.arange(len(boxes), device=self.device)
-        return _Tracks(numbers, zeros, zeros, cuts.thumbnails(pixels, boxes), zeros)
+        return _Tracks(numbers, zeros, zeros, cuts.thumbnails(pixels, boxes), zeros, zeros)
 
     def _keep(self, kept: Tensor) -> None:
         if not kept.all():
@@ -218,8 +220,9 @@ def _whole(pixels: Tensor) -> Tensor:
 def _watch(tracks: _Tracks, pixels: Tensor, boxes: Tensor) -> tuple[_Tracks, Tensor]:
     """`tracks` with the thumbnails of `boxes` [B, 4], and which of them [B] changed abruptly."""
     thumbnail = cuts.thumbnails(pixels, boxes)
-    abrupt, level = cuts.is_abrupt(cuts.change(tracks.thumbnail, thumbnail), tracks.level)
-    return tracks._replace(thumbnail=thumbnail, level=level), abrupt
+    change = cuts.change(tracks.thumbnail, thumbnail)
+    abrupt, level = cuts.is_abrupt(change, tracks.level)
+    return tracks._replace(thumbnail=thumbnail, change=change, level=level), abrupt
 
 
 def _match(boxes: Tensor, found: Tensor, waiting: Tensor) -> tuple[Tensor, Tensor]:

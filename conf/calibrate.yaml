@@ -1,0 +1,1 @@
+defaults: [common, faces, _self_]

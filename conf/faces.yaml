@@ -1,0 +1,4 @@
+# What every command that reads faces shares.
+defaults:
+  - tracking
+  - descriptor: dlib

@@ -1,0 +1,1 @@
+defaults: [common, _self_]

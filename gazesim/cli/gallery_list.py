@@ -1,0 +1,19 @@
+"""`gazesim gallery list`: who is enrolled."""
+
+from argparse import ArgumentParser
+
+from gazesim.cli.console import print_table
+from gazesim.cli.faces import add_gallery_argument
+from gazesim.cli.job import Job
+from gazesim.faces.gallery import Gallery
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_gallery_argument(parser)
+
+
+def run(job: Job) -> None:
+    names, clips, roster, signature = Gallery(job.arguments.gallery).load()
+    faces = roster.owners.bincount(minlength=len(names)).tolist()
+    print_table(["Name", "Clips", "Faces"], zip(names, clips, faces, strict=True))
+    print(f"{len(names)} enrolled, with descriptor={signature.name}.")

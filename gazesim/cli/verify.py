@@ -1,0 +1,62 @@
+"""`gazesim verify`: whether two clips show the same person."""
+
+import json
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from gazesim.cli.faces import add_calibration_argument, build_reader, report
+from gazesim.cli.job import Job, add_output_arguments
+from gazesim.data.store import write_json
+from gazesim.faces.clips import FaceClip
+from gazesim.faces.verifier import Verifier
+from gazesim.plotting.contact_sheet import save_contact_sheet
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "clips", type=Path, nargs=2, metavar="CLIP", help="a video, a folder of images or a photograph"
+    )
+    add_calibration_argument(parser)
+    parser.add_argument("--json", action="store_true", help="print the verdict as JSON")
+    add_output_arguments(parser)
+
+
+def run(job: Job) -> None:
+    verifier = Verifier(job.arguments.calibration, build_reader(job))
+    verdict = verifier.verify(*job.arguments.clips)
+    report([verdict.a, verdict.b])
+    sheet = job.out / "contact_sheet.png"
+    summary = {
+        "same": verdict.same,
+        "score": verdict.score,
+        "threshold": verdict.threshold,
+        "frames_a": len(verdict.a.frames),
+        "frames_b": len(verdict.b.frames),
+        "method": verifier.calibration.method if verifier.calibration else "distance of means",
+        "a": _details(verdict.a),
+        "b": _details(verdict.b),
+        "contact_sheet": str(sheet),
+    }
+    headline = (
+        f"{'Same person' if verdict.same else 'Different people'}: "
+        f"score {verdict.score:.3f}, threshold {verdict.threshold:.3f}"
+    )
+    save_contact_sheet(sheet, headline, [verdict.a, verdict.b])
+    write_json(job.out / "verdict.json", summary)
+    if job.arguments.json:
+        print(json.dumps(summary))
+    else:
+        print(f"{headline} ({summary['method']})")
+        print(f"Frames used: {summary['frames_a']} and {summary['frames_b']}. They are shown in {sheet}")
+
+
+def _details(clip: FaceClip) -> dict[str, Any]:
+    return {
+        "clip": clip.name,
+        "frames": clip.frames.tolist(),
+        "boxes": clip.boxes.double().round(decimals=1).tolist(),
+        "pose": clip.pose.double().round(decimals=1).tolist(),
+        "skipped": clip.skipped,
+        "other_people": clip.others,
+    }

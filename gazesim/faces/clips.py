@@ -1,0 +1,194 @@
+"""From a video, a folder or a photograph to the descriptors of the one person whom it mainly shows."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from gazesim.data.frames import as_frame
+from gazesim.data.video import Video, read_image
+from gazesim.errors import InputError
+from gazesim.faces.descriptors import CHUNK, Descriptor, Signature
+from gazesim.faces.grouping import group_by_person, spread
+from gazesim.faces.quality import MIN_WIDTH
+from gazesim.faces.tracks import FaceTracker, Sightings
+from gazesim.records import map_tensors, take_rows
+from gazesim.tracking import Tracker
+
+# Frames a second that are looked at. Neighbouring frames hold nearly the same face.
+SAMPLE_RATE = 4
+# A header can state any frame rate, so no more frames than this are passed over at first.
+MAX_STEP = 15
+# The interval doubles after each this many frames, so that an hour costs seven times as much as half a minute.
+SAMPLES_PER_DOUBLING = 120
+# Images of a folder that are looked at, and faces kept for a clip, both evenly spaced.
+MAX_STILLS, MAX_FACES = 48, 64
+THUMBNAIL_SIDE = 96
+
+Source = str | Path | np.ndarray | Tensor | Image.Image | Iterable[Any]
+
+
+class NoFaceError(InputError):
+    """A clip shows no face that can be judged."""
+
+
+@dataclass(frozen=True)
+class FaceClip:
+    """T views of one person in a clip."""
+
+    name: str
+    signature: Signature = field(repr=False)
+    features: Tensor = field(repr=False)  # [T, D]
+    pose: Tensor = field(repr=False)  # [T, 3]: yaw, pitch and roll in degrees
+    frames: Tensor = field(repr=False)  # [T]: the numbers of their frames
+    boxes: Tensor = field(repr=False)  # [T, 4]
+    thumbnails: Tensor = field(repr=False)  # uint8 [T, S, S, 3]
+    skipped: int = 0  # faces that were too small or blurred
+    others: int = 0  # other people in the clip
+    damage: str | None = None  # what could not be read
+
+    def notes(self) -> list[str]:
+        """What a user should know about how the clip was read."""
+        notes = [self.damage] if self.damage else []
+        if self.skipped:
+            notes.append(f"{self.name}: skipped {self.skipped} faces that are too small or blurred.")
+        if self.others:
+            box = ",".join(f"{value:.0f}" for value in self.boxes[0].tolist())
+            notes.append(
+                f"{self.name} seems to show {self.others + 1} people. Used the most prominent: "
+                f"the face at {box} in frame {int(self.frames[0])}."
+            )
+        return notes
+
+
+class _Views(NamedTuple):
+    sightings: Sightings
+    frames: Tensor
+    prominence: Tensor
+    thumbnails: Tensor
+
+
+class FaceReader:
+    """Reads clips with a descriptor, on the device of its face tracker."""
+
+    def __init__(self, descriptor: Descriptor | None = None, faces: FaceTracker | None = None) -> None:
+        self.faces = faces or FaceTracker()
+        self.device = self.faces.device
+        self.descriptor = (descriptor or Descriptor.preset()).to(self.device)
+        self.signature = self.descriptor.signature()
+
+    @classmethod
+    def on(cls, device: str | torch.device) -> "FaceReader":
+        """The default reader on `device`."""
+        return cls(faces=FaceTracker(Tracker(device=device)))
+
+    @torch.no_grad()
+    def read(self, source: Source | FaceClip) -> FaceClip:
+        """The most prominent person of a path, an image, or a sequence of images. Raises `NoFaceError`."""
+        if isinstance(source, FaceClip):
+            source.signature.require(self.signature, source.name)
+            return source
+        video = Video(source) if isinstance(source, str | Path) else None
+        name, problems = str(source) if video else "The clip", list[str]()
+        if video and not video.images:
+            looks = self._follow(video)
+        else:
+            looks = self._search(video.images if video else _images(source), problems)
+        views, features, seen = self._describe(looks)
+        if video and video.damage:
+            problems.append(video.damage)
+        if views is None:
+            reason = (
+                f"its faces are too small (under {MIN_WIDTH} px) or too blurred to judge"
+                if seen
+                else "no face was found"
+            )
+            raise NoFaceError(" ".join([f"{name} has no usable face: {reason}.", *problems]))
+
+        people = group_by_person(features, views.sightings.targets, views.frames, self.descriptor.threshold)
+        prominence = torch.zeros_like(views.prominence).index_add_(0, people, views.prominence)
+        rows = spread((people == prominence.argmax()).nonzero()[:, 0], MAX_FACES)
+        own = take_rows(views, rows)
+        return FaceClip(
+            name,
+            self.signature,
+            features[rows],
+            own.sightings.pose,
+            own.frames,
+            own.sightings.boxes,
+            own.thumbnails,
+            skipped=seen - len(features),
+            others=int(people.max()),
+            damage=" ".join(problems) or None,
+        )
+
+    def _follow(self, video: Video) -> Iterator[tuple[int, int, Tensor, Sightings]]:
+        """Each sampled frame's number, how many frames it stands for, its pixels and its faces."""
+        self.faces.reset()
+        step, due, taken = min(max(round(video.rate / SAMPLE_RATE), 1), MAX_STEP), 0, 0
+        for frame in video.frames(step=step):
+            if frame.index >= due:
+                interval = step << taken // SAMPLES_PER_DOUBLING
+                due, taken = frame.index + interval, taken + 1
+                followed = self.faces.step(frame.pixels, frame.time, look=True)
+                yield frame.index, interval, followed.pixels, followed.sightings
+
+    def _search(self, images: list[Any], problems: list[str]) -> Iterator[tuple[int, int, Tensor, Sightings]]:
+        """The same for images that need not follow each other, so that every face is a track of its own."""
+        started = 0
+        for index in spread(torch.arange(len(images)), MAX_STILLS).tolist():
+            image = images[index]
+            try:
+                pixels = (read_image(Path(image)) if isinstance(image, str | Path) else as_frame(image)).to(
+                    self.device
+                )
+            except InputError as error:
+                if len(images) == 1 or not isinstance(image, Path):
+                    raise
+                problems.append(f"{error}. It was skipped.")
+                continue
+            faces = self.faces.detector(pixels)
+            targets = started + torch.arange(len(faces.boxes), device=self.device)
+            started += len(targets)
+            yield index, 1, pixels, Sightings.of(targets, faces)
+
+    def _describe(
+        self, looks: Iterable[tuple[int, int, Tensor, Sightings]]
+    ) -> tuple[_Views | None, Tensor, int]:
+        """The clear faces among `looks`, their descriptors, and the number of all faces."""
+        views, features, waiting, seen = [], [], [], 0
+        for index, interval, pixels, sightings in looks:
+            seen += len(sightings.targets)
+            clear = sightings.clear(pixels)
+            if not len(clear.targets):
+                continue
+            crops = clear.crops(pixels, self.descriptor.size)
+            small = functional.interpolate(crops, THUMBNAIL_SIDE, mode="bilinear").permute(0, 2, 3, 1)
+            # Shares of the picture, so that one large photograph does not outweigh several small ones.
+            prominence = interval * clear.windows[:, 2].exp() / math.hypot(*pixels.shape[:2])
+            views.append(
+                _Views(clear, torch.full_like(clear.targets, index), prominence, (small * 255).byte())
+            )
+            waiting.append(crops)
+            if sum(map(len, waiting)) >= CHUNK[self.device.type]:
+                features.append(self.descriptor(torch.cat(waiting)))
+                waiting.clear()
+        if waiting:
+            features.append(self.descriptor(torch.cat(waiting)))
+        if not views:
+            return None, torch.zeros(0), seen
+        return map_tensors(lambda *parts: torch.cat(parts), *views), torch.cat(features), seen
+
+
+def _images(source: Any) -> list[Any]:
+    single = isinstance(source, Image.Image) or (isinstance(source, np.ndarray | Tensor) and source.ndim < 4)
+    if not single and not isinstance(source, Iterable):
+        raise InputError(f"A clip is a path, an image or a sequence of images, not {type(source).__name__}.")
+    return [source] if single else list(source)

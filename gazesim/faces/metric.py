@@ -1,0 +1,83 @@
+"""Using head pose at test time: a distance between clips from which pose and other nuisance are taken out.
+
+SVM-minus sees pose only while it trains, and its paper leaves the rest open. Here a background of known people
+teaches how a descriptor moves as one head turns. That is subtracted from every face of the clips being compared,
+at its own pose, and faces count for less the further they are turned.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# Degrees. Angles are divided by this, and a face turned this far counts 1/e as much as a frontal one.
+TURN = 60.0
+# A term of pose that varies by less than the root of this among one person's faces is hardly fitted.
+RIDGE = 1e-3
+# Directions of variation within a person that are damped, at most.
+MAX_DIRECTIONS = 128
+
+
+class PoseMetric(NamedTuple):
+    """A map of descriptors, after which plain distance tells people apart better."""
+
+    limits: Tensor  # [2, 2]: the least and the greatest yaw and pitch that it was fitted on
+    effect: Tensor  # [K, D]: how the descriptor moves with each term of pose
+    directions: Tensor  # [R, D]: orthonormal directions in which one person's faces still vary
+    damping: Tensor  # [R]: the share that is taken off each
+
+    @classmethod
+    def fit(cls, features: Tensor, pose: Tensor, people: Tensor) -> "PoseMetric":
+        """From faces with `features` [N, D] and `pose` [N, 3] in degrees, of the `people` [N]."""
+        people = people.unique(return_inverse=True)[1]
+        # Only differences within a person count, so that nobody's looks are blamed on their habitual pose.
+        terms, values = _within(_terms(pose).double(), people), _within(features.double(), people)
+        gram = terms.T @ terms + RIDGE * len(terms) * torch.eye(terms.shape[1], device=terms.device)
+        effect = torch.linalg.solve(gram, terms.T @ values)
+        variances, directions = _principal_axes(values - terms @ effect)
+        # Whitening, with the covariance shrunk halfway to a sphere because a few people estimate it poorly.
+        sphere = (variances.sum() / features.shape[1]).clamp(min=torch.finfo(torch.float32).tiny)
+        damping = 1 - (1 + variances / sphere).rsqrt()
+        parts = (
+            torch.stack(pose[:, :2].aminmax(dim=0)),
+            effect,
+            directions[:MAX_DIRECTIONS],
+            damping[:MAX_DIRECTIONS],
+        )
+        return cls(*(part.to(features.dtype) for part in parts))
+
+    def correct(self, features: Tensor, pose: Tensor) -> Tensor:
+        """`features` [..., D] as if every face were frontal, with the remaining nuisance damped."""
+        # A polynomial means nothing outside the range that it was fitted on.
+        frontal = features - _terms(pose[..., :2].clamp(*self.limits)) @ self.effect
+        return frontal - (frontal @ self.directions.T * self.damping) @ self.directions
+
+
+def reliability(pose: Tensor) -> Tensor:
+    """The weight [...] of faces with `pose` [..., 3] in a calibrated mean."""
+    return (pose[..., 0].clamp(-90, 90) / TURN).square().neg().exp()
+
+
+def weighted_means(values: Tensor, weights: Tensor, groups: Tensor, count: int) -> Tensor:
+    """The means [count, D] of `values` [N, D] with `weights` [N] in each of `groups` [N]."""
+    sums = values.new_zeros(count, values.shape[1]).index_add_(0, groups, values * weights[:, None])
+    return sums / weights.new_zeros(count).index_add_(0, groups, weights)[:, None]
+
+
+def _terms(pose: Tensor) -> Tensor:
+    yaw, pitch = (pose[..., :2] / TURN).unbind(-1)
+    return torch.stack([yaw, yaw**2, yaw**3, yaw**4, pitch, pitch**2, yaw * pitch, yaw**2 * pitch], -1)
+
+
+def _within(values: Tensor, people: Tensor) -> Tensor:
+    return (
+        values - weighted_means(values, values.new_ones(len(values)), people, int(people.max()) + 1)[people]
+    )
+
+
+def _principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Sums of squares [R], largest first, and directions [R, D], from the smaller Gram matrix of `rows` [N, D]."""
+    wide = len(rows) < rows.shape[1]
+    squares, vectors = torch.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
+    directions = torch.nn.functional.normalize(vectors.T @ rows) if wide else vectors.T
+    return squares.flip(0).clamp(min=0), directions.flip(0)
