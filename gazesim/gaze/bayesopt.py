@@ -21,7 +21,7 @@ from gazesim.records import map_tensors
 WARM_UP = 10  # Rewards collected before the hyperparameters move: the paper's Section 3.3.
 DELTA = 0.001  # In the paper's schedule for beta.
 FIT_ROWS = 48  # A fit reads only the latest rows: its cost is cubic, and four values need few.
-DIGIT_HALF_WIDTH = 14  # The paper gives lengths in pixels of a 28 px digit.
+DIGIT_HALF_WIDTH = 10  # The paper gives lengths in pixels, and a digit's box is 20 across.
 
 PRESETS: dict[str, dict[str, Any]] = {
     # Section 4's choice: the squared exponential, and the weak prior at 8 px.

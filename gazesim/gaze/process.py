@@ -113,7 +113,11 @@ class Posterior:
         self.factor = torch.linalg.cholesky_ex(system + identity).L
         columns = torch.cat([sharpness * memory.rewards.unsqueeze(2), sharpness], 2)
         rewards, ones = self._whiten(columns).split(1, 2)
-        self.level, self.residuals, self.misfit = torch.zeros_like(self.variance), rewards, rewards.mT @ rewards
+        self.level, self.residuals, self.misfit = (
+            torch.zeros_like(self.variance),
+            rewards,
+            rewards.mT @ rewards,
+        )
         if process.learn_level:
             evidence = ones.mT @ rewards + LEVEL_MEAN * LEVEL_PRECISION
             average = evidence / (ones.mT @ ones + LEVEL_PRECISION)
@@ -139,7 +143,9 @@ class Posterior:
         """The log marginal likelihood plus the log prior [B], up to a constant."""
         volume = self.factor.diagonal(dim1=1, dim2=2).log().sum(1)
         volume = volume + self.filled.sum(1) * self.noise.flatten().log()
-        return self.process.length_prior.log_prob(self.lengths).sum((1, 2)) - self.misfit.flatten() / 2 - volume
+        return (
+            self.process.length_prior.log_prob(self.lengths).sum((1, 2)) - self.misfit.flatten() / 2 - volume
+        )
 
     def _whiten(self, columns: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.factor, columns, upper=False)

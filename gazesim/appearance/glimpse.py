@@ -1,0 +1,102 @@
+"""The gaze paper's appearance model: RBM features of one glimpse, compared with a fixed template's."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gazesim.appearance.base import AppearanceModel, Assessment, Evidence, Match
+from gazesim.appearance.glimpse_sensor import (
+    BOX_UNITS,
+    GLIMPSE_SIZE,
+    GlimpseSensor,
+    Window,
+    cut_template,
+    cut_window,
+)
+from gazesim.appearance.rbm import RBM
+from gazesim.data.frames import Frames
+from gazesim.data.store import SHIPPED_WEIGHTS
+from gazesim.errors import InputError
+
+DIGIT_RBMS = {kind: SHIPPED_WEIGHTS / f"digit_{kind}_rbm.safetensors" for kind in ("binary", "factored")}
+SHARPNESS = {"BinaryRBM": 200.0, "FactoredRBM": 200.0}
+REACH = 18  # Particles are scored this many units from their centre: 3.6 deviations of the paper's motion.
+# Glimpses that a CPU takes at once. Their features then stay in its cache, which makes them 3 times faster.
+CPU_GLIMPSES = 1000
+
+
+class GlimpseTemplate(NamedTuple):
+    """The first frame around each target. It is never updated."""
+
+    window: Window
+    pose: Tensor  # [B, 5]
+
+
+class GlimpseDetail(NamedTuple):
+    window: Window
+    distance: Tensor  # [B, K, N]: 1 less the Bhattacharyya coefficient
+
+
+class GlimpseModel(AppearanceModel[Any]):
+    """log weight = `sharpness` (sum_j sqrt(p_j q_j) - 1), where p and q are the hidden probabilities, scaled
+    to sum to 1, of the same glimpse of a particle's box and of the template. Boxes are taken as upright.
+    """
+
+    def __init__(self, rbm: RBM | str | Path = "binary", sharpness: float | None = None) -> None:
+        super().__init__()
+        self.rbm = (rbm if isinstance(rbm, RBM) else RBM.load(DIGIT_RBMS.get(str(rbm), rbm))).requires_grad_(
+            False
+        )
+        if (inputs := self.rbm.sizes["inputs"]) != GLIMPSE_SIZE:
+            raise InputError(
+                f"This RBM has {inputs} inputs, and a glimpse {GLIMPSE_SIZE}: train one on glimpses."
+            )
+        self.sharpness = SHARPNESS[type(self.rbm).__name__] if sharpness is None else sharpness
+        self.sensor = GlimpseSensor()
+
+    def init(self, frames: Frames, poses: Tensor) -> GlimpseTemplate:
+        centres, unit = _place(poses.unsqueeze(1))
+        return GlimpseTemplate(cut_template(frames, centres, unit), poses)
+
+    def glimpse(self, window: Window, pose: Tensor, gazes: Tensor) -> Tensor:
+        """The glimpses [B, K, 132] of the box at `pose` [B, 5], from `gazes` [B, K, 2]."""
+        centres, unit = _place(pose.unsqueeze(1))
+        return self.sensor(window, centres + gazes * unit * (BOX_UNITS / 2), unit.expand_as(gazes))
+
+    def match(self, template: Any, frames: Frames, particles: Tensor, centre: Tensor, gazes: Tensor) -> Match:
+        batch, count = gazes.shape[:2]
+        middle, unit = _place(centre.unsqueeze(1))
+        positions, units = _place(particles)
+        inside = positions.clamp(middle - REACH * unit, middle + REACH * unit)
+        centres = inside.unsqueeze(1) + gazes.unsqueeze(2) * units.unsqueeze(1) * (BOX_UNITS / 2)
+        if count == 1:
+            window = cut_window(frames, middle + gazes * unit * (BOX_UNITS / 2), unit, REACH)
+        else:
+            window = cut_window(frames, middle, unit, REACH + BOX_UNITS // 2)
+        expected = self.rbm.hidden(self.glimpse(template.window, template.pose, gazes))
+        expected = (expected / expected.sum(2, keepdim=True)).sqrt()
+        rows = batch if particles.is_cuda else max(CPU_GLIMPSES // (count * particles.shape[1]), 1)
+        parts = (tensor.split(rows) for tensor in (centres, units, expected, *window))
+        distance = 1 - torch.cat([self._overlap(*part) for part in zip(*parts, strict=True)])
+        # A particle out of reach was not looked at, and does as badly as the worst that was.
+        seen = (inside == positions).all(2).unsqueeze(1)
+        distance = torch.where(seen, distance, distance.amax(2, keepdim=True))
+        return Match(-self.sharpness * distance, GlimpseDetail(window, distance))
+
+    def assess(self, template: Any, frames: Frames, evidence: Evidence) -> Assessment:
+        distance = evidence.match.detail.distance
+        return Assessment((1 - distance.amin(2) / distance.mean(2).clamp(min=1e-6))[:, 0].clamp(0, 1))
+
+    def _overlap(self, centres: Tensor, units: Tensor, expected: Tensor, *window: Tensor) -> Tensor:
+        """The Bhattacharyya coefficients [B, K, N] at `centres` [B, K, N, 2] with the roots `expected` [B, K, H]."""
+        glimpses = self.sensor(Window(*window), centres.flatten(1, 2), units.repeat(1, centres.shape[1], 1))
+        hidden = self.rbm.hidden(glimpses).unflatten(1, centres.shape[1:3])
+        total = hidden.sum(3)
+        return (expected.unsqueeze(2) @ hidden.sqrt_().mT).squeeze(2) * total.rsqrt()
+
+
+def _place(poses: Tensor) -> tuple[Tensor, Tensor]:
+    """The centres [..., 2] of `poses` [..., 5], and the pixels [..., 2] in one unit of their glimpses."""
+    return poses.narrow(-1, 0, 2), poses.narrow(-1, 2, 2).exp() / BOX_UNITS
