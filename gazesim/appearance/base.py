@@ -56,7 +56,10 @@ class AppearanceModel(nn.Module, ABC, Generic[Template]):
         """The templates of the targets at `poses` [B, 5]."""
 
     def survey(self, template: Template, frames: Frames, poses: Tensor) -> Survey | None:
-        """A coarse look around the expected `poses` [B, 5], which guides the particles. Optional."""
+        """A coarse look around the expected `poses` [B, 5], which guides the particles. Optional.
+
+        Values from different places must be comparable: a lost target is sought by surveying the whole frame.
+        """
         return None
 
     @abstractmethod
@@ -70,11 +73,3 @@ class AppearanceModel(nn.Module, ABC, Generic[Template]):
     def adapt(self, template: Template, evidence: Evidence, assessment: Assessment, trust: Tensor) -> Template:
         """The template after learning from this frame, in proportion to `trust` [B], from 0 to 1."""
         return template
-
-    def search(self, template: Template, frames: Frames, pose: Tensor, attempt: int) -> tuple[Tensor, Tensor]:
-        """Look over the whole frame for one lost target (B is 1), last seen at `pose` [1, 5]. Optional.
-
-        Returns candidate poses [M, 5] and their confidences [M]. `attempt` counts up, so that a frame too
-        large for one search is covered by several.
-        """
-        return pose[:0], pose[:0, 0]

@@ -1,12 +1,12 @@
 """The tracker's step: a pure function of state, frames and noise, with fixed shapes and no host reads."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from gazesim.appearance.base import AppearanceModel, Evidence
+from gazesim.appearance.base import AppearanceModel, Assessment, Evidence
 from gazesim.data.frames import Frames
 from gazesim.filtering import Belief, BoxMotion, ParticleFilter, effective_sample_size
 from gazesim.gaze.base import GazePolicy
@@ -30,8 +30,17 @@ class TrackState(NamedTuple):
     box: Tensor  # [B, 4]
     gaze: Tensor  # [B, 2], in frame pixels
     confidence: Tensor  # [B]
-    lost: Tensor  # [B]
+    missing: Tensor  # [B]: for how many frames the target has been lost
     active: Tensor  # [B]
+
+
+class Look(NamedTuple):
+    """What filtering one frame found."""
+
+    belief: Belief
+    estimate: Tensor  # [B, 10]
+    evidence: Evidence
+    assessment: Assessment
 
 
 class Engine(nn.Module):
@@ -61,12 +70,12 @@ class Engine(nn.Module):
             box=boxes,
             gaze=poses[:, :2],
             confidence=active.float(),
-            lost=~active,
+            missing=(~active).long(),
             active=active,
         )
 
-    def step(self, state: TrackState, frames: Frames, noise: Noise) -> TrackState:
-        """Follow every target into the next frame."""
+    def look(self, state: TrackState, frames: Frames, noise: Noise) -> Look:
+        """Choose a gaze and filter one frame through it, learning nothing."""
         gazes = self.policy.select(state.policy, noise.gaze, state.confidence)
         survey = self.appearance.survey(state.template, frames, BoxMotion.expected_pose(state.estimate))
         prior = self.filter.resample(state.belief, noise.resample)
@@ -76,28 +85,41 @@ class Engine(nn.Module):
         match = self.appearance.match(state.template, frames, particles, centre, gazes)
         belief = self.filter.update(prior, match.log_likelihood[:, 0])
         estimate = self.estimate(belief)
-        pose = estimate[:, :POSE_SIZE]
-
-        evidence = Evidence(survey, match, gazes, belief.log_weights, pose)
+        evidence = Evidence(survey, match, gazes, belief.log_weights, estimate[:, :POSE_SIZE])
         assessment = self.appearance.assess(state.template, frames, evidence)
-        confidence, lost, trust = self.loss.judge(assessment.confidence, state.confidence, state.lost)
-        rewards = assessment.rewards
-        if rewards is None:
-            rewards = effective_sample_size(prior.log_weights[:, None] + match.log_likelihood).reciprocal()
+        if assessment.rewards is None:
+            sizes = effective_sample_size(prior.log_weights[:, None] + match.log_likelihood)
+            assessment = assessment._replace(rewards=sizes.reciprocal())
+        return Look(belief, estimate, evidence, assessment)
 
+    def step(self, state: TrackState, frames: Frames, noise: Noise) -> TrackState:
+        """Follow every target into the next frame."""
+        belief, estimate, evidence, assessment = self.look(state, frames, noise)
+        confidence, lost, trust = self.loss.judge(assessment.confidence, state.confidence, state.missing > 0)
+        policy = self.policy.observe(state.policy, evidence.gazes, cast(Tensor, assessment.rewards))
         # A lost target keeps its box, and its particles wait there.
         held = lost | ~state.active
         resting = BoxMotion.at_rest(state.estimate[:, :POSE_SIZE])
-        return TrackState(
+        return state._replace(
             belief=choose(held, self.filter.init(resting), belief),
             template=self.appearance.adapt(state.template, evidence, assessment, trust * state.active),
-            policy=choose(held, state.policy, self.policy.observe(state.policy, gazes, rewards)),
+            policy=choose(held, state.policy, policy),
             estimate=choose(held, resting, estimate),
-            box=choose(held, state.box, to_boxes(pose)),
-            gaze=choose(held, state.gaze, to_frame(gazes[:, :1], pose)[:, 0]),
+            box=choose(held, state.box, to_boxes(evidence.pose)),
+            gaze=choose(held, state.gaze, to_frame(evidence.gazes[:, :1], evidence.pose)[:, 0]),
             confidence=confidence,
-            lost=lost,
-            active=state.active,
+            missing=(state.missing + 1) * lost,
+        )
+
+    def placed(self, state: TrackState, poses: Tensor) -> TrackState:
+        """`state` with its targets at rest at `poses` [B, 5], and not lost."""
+        estimate = BoxMotion.at_rest(poses)
+        return state._replace(
+            belief=self.filter.init(estimate),
+            estimate=estimate,
+            box=to_boxes(poses),
+            gaze=poses[:, :2],
+            missing=torch.zeros_like(state.missing),
         )
 
     def describe(self) -> dict[str, str]:

@@ -19,6 +19,7 @@ class LossRule:
     find: float = 0.5
     sure: float = 0.5
     smoothing: float = 0.5
+    jump: float = 0.7
 
     def judge(self, verdict: Tensor, confidence: Tensor, lost: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The new confidence, lost flag and trust, from this frame's `verdict` and the last two; all [B]."""

@@ -20,6 +20,7 @@ from gazesim.tracking.engine import Engine, TrackState
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import NoiseSource
 from gazesim.tracking.presets import preset_parts
+from gazesim.tracking.recovery import recover
 
 MAX_TARGETS = 4096
 # Targets times particles. The step holds about 2 kB for each.
@@ -88,7 +89,7 @@ class Tracker:
         """The latest answer, as copies that the caller may change."""
         state = self.state
         centres = state.belief.particles[..., :2]
-        result = TrackResult(state.box, state.confidence, state.lost, state.gaze, state.active, centres)
+        result = TrackResult(state.box, state.confidence, state.missing > 0, state.gaze, state.active, centres)
         return map_tensors(Tensor.clone, result)
 
     def init(self, frame: Any, boxes: Any) -> TrackResult:
@@ -104,7 +105,8 @@ class Tracker:
         number = self.frame + 1
         with torch.no_grad():
             state = state._replace(policy=self.engine.policy.maintain(state.policy, number))
-            state = self.engine.step(state, frames, self._noise.draw(self._targets, number))
+            noise = self._noise.draw(self._targets, number)
+            state = recover(self.engine, self.engine.step(state, frames, noise), frames, noise, number)
         self._state, self.frame = state, number
         return self.result
 

@@ -1,0 +1,82 @@
+"""Re-detection: the periphery sweeps the frame, and the tracker takes a trial look at the best places."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from gazesim.data.frames import Frames
+from gazesim.geometry import POSE_SIZE, cell_centres, cell_grid, iou, to_boxes, to_frame
+from gazesim.records import put_rows, take_rows
+from gazesim.tracking.engine import Engine, TrackState
+from gazesim.tracking.noise import Noise
+
+# Frames between searches, which is also how often the host reads the state.
+SEARCH_EVERY = 3
+# A target that has been missing this long is sought on every third of those frames only.
+PATIENCE = 90
+# The spacing of a sweep's windows, as a share of their size: the periphery sees little near its edges.
+OVERLAP = 0.55
+# Windows in one search. A frame that needs more is swept over several searches, nearest windows first.
+MAX_WINDOWS = 48
+CANDIDATES = 3
+# A target may come back nearer or farther.
+LOG_SCALES = (0.0, -0.2, 0.2)
+# A place that overlaps another track by this much is taken.
+TAKEN_IOU = 0.3
+
+
+def recover(engine: Engine, state: TrackState, frames: Frames, noise: Noise, frame: int) -> TrackState:
+    """`state`, with each doubtful or lost target moved to where it is recognised, if anywhere."""
+    if frame % SEARCH_EVERY or not engine.loss.lose:
+        return state
+    turn = frame // SEARCH_EVERY
+    due = (state.missing < PATIENCE) | (turn % 3 == 0)
+    for row in (state.active & due & (state.confidence < engine.loss.find)).nonzero():
+        missing = int(state.missing[row])
+        attempt = missing // SEARCH_EVERY if missing < PATIENCE else turn // 3
+        poses = _sweep(engine, take_rows(state, row), frames.take(row), attempt)
+        poses = poses[~_taken(state, frames, row, poses)][:CANDIDATES]
+        if not len(poses):
+            continue
+        scales = poses.new_tensor([[0, 0, scale, scale, 0] for scale in LOG_SCALES])
+        poses = (poses[:, None] + scales).flatten(0, 1)
+        copies = row.expand(len(poses))
+        trial = engine.placed(take_rows(state, copies), poses)
+        look = engine.look(trial, frames.take(copies), take_rows(noise, copies))
+        found = look.evidence.pose
+        confidence, best = (look.assessment.confidence * ~_taken(state, frames, row, found)).max(0, keepdim=True)
+        if confidence >= engine.loss.jump:
+            moved = engine.placed(take_rows(state, row), found[best])._replace(confidence=confidence)
+            state = put_rows(state, row, moved)
+    return state
+
+
+def _sweep(engine: Engine, state: TrackState, frames: Frames, attempt: int) -> Tensor:
+    """The poses [M, 5] that the periphery likes best for one target, best first, no two in one place."""
+    pose = state.estimate[:, :POSE_SIZE]
+    nearby = engine.appearance.survey(state.template, frames, pose)
+    if nearby is None:
+        return pose[:0]
+    size = frames.size[0]
+    counts = (size / (OVERLAP * to_boxes(nearby.log_likelihood.region)[0, 2:])).ceil().long().tolist()
+    centres = (torch.cartesian_prod(*(cell_centres(count, pose.device) for count in counts)) + 1) * size / 2
+    centres = centres[(centres - pose[:, :2]).norm(dim=-1).argsort(stable=True)]
+    centres = centres.split(MAX_WINDOWS)[attempt % math.ceil(len(centres) / MAX_WINDOWS)]
+
+    poses = torch.cat([centres, pose[:, 2:].expand(len(centres), -1)], -1)
+    copies = torch.zeros_like(centres[:, 0], dtype=torch.long)
+    survey = engine.appearance.survey(take_rows(state.template, copies), frames.take(copies), poses)
+    assert survey is not None
+    values, region = survey.log_likelihood
+    scores, cells = values.flatten(1).max(-1)
+    poses[:, :2] = to_frame(cell_grid(values.shape[-1], pose.device)[cells, None], region)[:, 0]
+    poses = poses[scores.argsort(descending=True, stable=True)]
+    boxes = to_boxes(poses)
+    return poses[~(iou(boxes[:, None], boxes) > TAKEN_IOU).tril(-1).any(-1)]
+
+
+def _taken(state: TrackState, frames: Frames, row: Tensor, poses: Tensor) -> Tensor:
+    """Whether each of `poses` [M, 5] lies on a target, other than `row`, that is being followed."""
+    others = (state.active & (state.missing == 0) & (frames.start == frames.start[row])).index_fill(0, row, False)
+    return (iou(to_boxes(poses)[:, None], state.box[others]) > TAKEN_IOU).any(-1)
