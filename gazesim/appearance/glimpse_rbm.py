@@ -12,18 +12,17 @@ from gazesim.appearance.rbm import BinaryRBM
 # outscored the target least often, on training digits.
 UNITS_PER_PIXEL, MOST_UNITS = 2, 12
 FIRST_HIDDEN_BIAS = -5.0
-MEAN_GREY = 0.25  # Of a glimpse of a digit in clutter.
+MEAN_GREY = 0.3  # Of a glimpse of a digit in clutter.
 
 
 class GlimpseRBM(BinaryRBM):
     """Input i is the mean of n_i binary units with tied weights, so that the periphery is not drowned out.
 
     A plain RBM gives a 4 x 4 cell the say of one pixel, and learns little beyond the fovea. Here the visible
-    units are sqrt(n) v, which makes plain gradient steps the same size for every cell. It is trained by CD-1,
-    and saved as the plain `BinaryRBM` with the same hidden units.
+    units are sqrt(n) v, which makes plain gradient steps the same size for every cell. It is saved as
+    the plain `BinaryRBM` with the same hidden units.
     """
 
-    persistent = False
     roots: Tensor
 
     def __init__(self, hidden: int = 500, seed: int = 0) -> None:
