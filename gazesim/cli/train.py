@@ -63,7 +63,7 @@ def _read_inputs(job: Job, subject: Subject) -> Tensor:
     if not isinstance(count, int) or not 2 <= count <= MOST_SAMPLES:
         raise InputError(f"samples must be 2 to {MOST_SAMPLES:,}, not {count!r}.")
     generator, skipped = torch.Generator().manual_seed(job.config.seed), list[str]()
-    pictures = sample_pictures(source, generator, skipped)
+    pictures = sample_pictures(source, subject.size, generator, skipped)
     pictures = progress(pictures, "Reading") if is_main() else pictures
     inputs = sample_inputs(pictures, partial(subject.cut, generator=generator), count, generator)
     if not len(inputs):

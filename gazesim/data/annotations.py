@@ -11,16 +11,17 @@ from gazesim.errors import InputError
 
 Box = tuple[float, float, float, float]
 
-SIZE_COLUMNS = (("x", "y", "w", "h"), ("x", "y", "width", "height"), ("left", "top", "width", "height"))
-CORNER_COLUMNS = (
-    ("x1", "y1", "x2", "y2"),
-    ("xmin", "ymin", "xmax", "ymax"),
-    ("left", "top", "right", "bottom"),
-)
+# What headers call a box's values, once `column_names` has simplified them.
+LEFT = ("x", "left", "x0", "x1", "xmin", "xtl")
+TOP = ("y", "top", "y0", "y1", "ymin", "ytl")
+WIDTH, HEIGHT = ("w", "width"), ("h", "height")
+RIGHT, BOTTOM = ("right", "x2", "xmax", "xbr", "x1"), ("bottom", "y2", "ymax", "ybr", "y1")
+CENTRE = re.compile(r"cx|xc|.*cent(er|re|roid).*")
 NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
 # Read as corners, a file of corners gives sizes that vary far less than its last two columns do: 0.03 times
 # as much in a real one. Files of x,y,w,h give 1 or more.
 CORNER_VARIANCE_SHARE = 0.25
+LEAST_BOXES_TO_JUDGE = 5
 
 
 def parse_box(text: str) -> Box:
@@ -38,14 +39,15 @@ def parse_box(text: str) -> Box:
 
 def column_names(line: Line) -> list[str]:
     """The cells of a header in lower case, without units or punctuation: "X_min (px)" is "xmin"."""
-    return [re.sub(r"\(.*\)|\[.*\]|[\W_]", "", cell.lower()) for cell in line.cells]
+    return [re.sub(r"^bb(ox)?|\(.*\)|\[.*\]|[\W_]", "", cell.lower()) for cell in line.cells]
 
 
 def box_columns(names: list[str]) -> tuple[list[int], bool] | None:
     """Where a header puts a box's four values, and whether they are corners. None if it names no box."""
-    for wanted in SIZE_COLUMNS + CORNER_COLUMNS:
-        if set(wanted) <= set(names) and "x3" not in names:
-            return [names.index(name) for name in wanted], wanted in CORNER_COLUMNS
+    for corners, wanted in enumerate([(LEFT, TOP, WIDTH, HEIGHT), (LEFT, TOP, RIGHT, BOTTOM)]):
+        columns = [next((names.index(name) for name in own if name in names), -1) for own in wanted]
+        if min(columns) >= 0 and len(set(columns)) == 4 and "x3" not in names:
+            return columns, bool(corners)
     return None
 
 
@@ -65,10 +67,8 @@ def read_regions(path: Path) -> np.ndarray:
     if not lines:
         raise InputError(f"{path} holds no boxes: it needs one line of x,y,w,h for each frame.")
     header = next((line for line in headings if box_columns(column_names(line))), None)
-    for line in headings:
-        if 2 * sum(to_number(cell) is not None for cell in line.cells) > len(line.cells):
-            # A first box with a slip in it is no title. This names the slip.
-            _values(line, path)
+    if header is None and headings and any(map(CENTRE.fullmatch, column_names(headings[-1]))):
+        raise InputError(f"{path} holds centres ({','.join(headings[-1].cells)}): give top-left x,y,w,h.")
     if header is not None:
         return _read_named(lines, column_names(header), path)
     rows = [_values(line, path) for line in lines]
@@ -132,8 +132,8 @@ def check_width(line: Line, columns: int, path: Path) -> None:
 
 
 def _is_numeric(line: Line) -> bool:
-    filled = [cell for cell in line.cells if cell]
-    return len(filled) > 1 and all(to_number(cell) is not None for cell in filled)
+    """Whether a line is a box, if perhaps one with a slip in it, and no title or header."""
+    return sum(to_number(cell) is not None for cell in line.cells) >= 3
 
 
 def _values(line: Line, path: Path) -> list[float]:
@@ -153,6 +153,6 @@ def _value(line: Line, column: int, path: Path) -> float:
 def _look_like_corners(boxes: np.ndarray) -> bool:
     boxes = boxes[boxes[:, 2:].min(-1) > 0]
     sizes = boxes[:, 2:] - boxes[:, :2]
-    if len(boxes) < 2 or not (sizes > 0).all():
+    if len(boxes) < LEAST_BOXES_TO_JUDGE or not (sizes > 0).all():
         return False
     return bool(sizes.var(0).sum() < CORNER_VARIANCE_SHARE * boxes[:, 2:].var(0).sum())

@@ -52,6 +52,11 @@ class Scene:
         """The same scene, with the first sprite's path moved and scaled so that it begins at `box`."""
         poses = self.poses.copy()
         poses[:, 0] += to_poses(as_boxes(box))[0].numpy() - poses[0, 0]
+        # A path that would now leave the frame is shortened.
+        start, half = poses[0, 0, :2].copy(), np.exp(poses[:, 0, 2:4]).max(0) / 2
+        room = np.minimum(start - half, self.backdrop.size - start - half).clip(min=0)
+        travel = poses[:, 0, :2] - start
+        poses[:, 0, :2] = start + travel * np.minimum(1, room / np.abs(travel).max(0).clip(min=1))
         return Scene(self.backdrop, self.sprites, poses)
 
     def save(self, path: str | Path) -> None:

@@ -16,8 +16,7 @@ Rows = Iterable[Sequence[object]]
 # A spreadsheet takes a cell that starts with one of these for a formula (OWASP, "CSV Injection").
 # A leading apostrophe makes it text. Matching apostrophes too lets `read_rows` undo that exactly.
 FORMULA = re.compile(r"'*\s*[=+\-@]")
-# In order of precedence: where a line has semicolons or tabs, its commas are decimal commas.
-SEPARATORS = ";\t,"
+SPACED_NUMBERS = re.compile(r"(-?\d+(,\d+)? +){3,}-?\d+(,\d+)?")
 
 
 class Line(NamedTuple):
@@ -65,19 +64,11 @@ def read_rows(path: Path, empty_cells: bool = False) -> list[Line]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     lines = []
     for number, line in enumerate(text.split("\n"), 1):
-        unquoted = re.sub(r'"[^"]*"', '""', line).strip()
-        separator = next((mark for mark in SEPARATORS if mark in unquoted), " ")
         try:
-            cells = next(
-                csv.reader(
-                    [line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True
-                ),
-                [],
-            )
+            cells = [_unguarded(cell.strip()) for cell in _split(line)]
         except csv.Error as error:
             raise InputError(f"Cannot read line {number} of {path}: {error}.") from error
-        cells = [_unguarded(cell.strip()) for cell in cells]
-        if (any(cells) or (empty_cells and unquoted)) and not unquoted.startswith("#"):
+        if (any(cells) or (empty_cells and line.strip())) and not line.lstrip().startswith("#"):
             lines.append(Line(number, cells))
     return lines
 
@@ -88,6 +79,16 @@ def to_number(cell: str) -> float | None:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
+
+
+def _split(line: str) -> list[str]:
+    line = re.sub(r"(?<=[,;])\t+", "", line)
+    unquoted = re.sub(r'"[^"]*"', '""', line).strip()
+    # N cells between semicolons or tabs may hold N decimal commas.
+    rivals = (mark for mark in ";\t" if unquoted.count(mark) >= max(unquoted.count(",") - 1, 1))
+    separator = next(rivals, "," if "," in unquoted and not SPACED_NUMBERS.fullmatch(unquoted) else " ")
+    line = line.strip() if separator == " " else line
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
 def _unguarded(cell: str) -> str:

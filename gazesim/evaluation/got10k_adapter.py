@@ -1,4 +1,4 @@
-"""gazesim as a tracker of the got10k toolkit, which must be installed: `pip install got10k`."""
+"""gazesim as a tracker of the got10k toolkit, which must be installed: `pip install got10k six`."""
 
 from typing import Any
 

@@ -95,7 +95,8 @@ def polygon_overlap(boxes: np.ndarray, polygons: np.ndarray, frame: np.ndarray) 
     start = boxes[:, :2].clip(0, frame[:, 2:])
     boxes = np.concatenate([start, (boxes[:, :2] + boxes[:, 2:]).clip(0, frame[:, 2:]) - start], -1)
     shared = _area_inside(polygons, boxes)
-    return (shared / (_area_inside(polygons, frame) + boxes[:, 2:].prod(-1) - shared)).clip(0, 1)
+    union = _area_inside(polygons, frame) + boxes[:, 2:].prod(-1) - shared
+    return (shared / (union + np.finfo(float).eps)).clip(0, 1)
 
 
 def _area_inside(polygons: np.ndarray, boxes: np.ndarray) -> np.ndarray:

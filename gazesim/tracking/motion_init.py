@@ -5,7 +5,7 @@ that changed give each thing's outline over both frames, and its flow says which
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -34,6 +34,14 @@ LEAST_FLOW = 0.6
 LEAST_CHANGE = 12 / 255
 NOISE_MULTIPLE = 6
 LEAST_CHANGED_PIXELS = 12
+# The summed change of a thing 5 pixels across at a sixth of full contrast.
+LEAST_STRENGTH = 4
+# An affine camera model is off by about this much.
+SHAKE = 0.7
+# This share of a thing's change on each side is left out of its box, which ignores stray pixels.
+STRAY = 0.005
+# A square that slides along one axis changes along half of its rim.
+LEAST_MOVING_RIM = 0.35
 # Next to the strongest mover, weaker ones than this share are leaves and shadows.
 LEAST_SHARE = 0.15
 # More than this share of the frame moving against the camera is a cut or a flash.
@@ -55,35 +63,59 @@ def find_moving(frames: Iterable[VideoFrame], most_targets: int = 8) -> tuple[in
 
 def moving_boxes(first: Tensor, second: Tensor) -> list[Box]:
     """Boxes in the uint8 frame `first` [H, W, 3] around what moves by `second`, the strongest first."""
-    from scipy import ndimage  # Slow to import, and most runs are given their boxes.
-
     if first.shape != second.shape:
         return []
     before, after = _shrink(first), _shrink(second)
     flow = optical_flow(before, after)
     camera = _camera_flow(flow, before)
-    after, inside = _warp(after, camera), _warp(torch.ones_like(after), camera, "zeros")[0] > 0.999
-    change = (after - before).abs().amax(0) * inside
-    changed = (change > max(LEAST_CHANGE, NOISE_MULTIPLE * float(change.median()))).numpy()
+    inside = _warp(torch.ones_like(after), camera, "zeros")[0] > 0.999
+    change = _change(before, _warp(after, camera)) * inside
     own = (flow - camera).numpy()
-    moving = np.hypot(*own) > LEAST_FLOW
-    # Lone pixels are noise.
-    changed &= moving & (ndimage.uniform_filter(changed.astype(float), 3) > 0.3)
+    threshold = max(LEAST_CHANGE, NOISE_MULTIPLE * float(change.median()))
+    changed = (change > threshold).numpy() & (np.hypot(*own) > LEAST_FLOW)
     if changed.mean() > MOST_MOVING:
         return []
-    near = ndimage.binary_dilation(changed, np.ones((WINDOW, WINDOW)))
-    labels = ndimage.label(near | (moving & ndimage.binary_dilation(near, iterations=WINDOW)))[0] * changed
     scale = np.array(first.shape[1::-1]) / before.shape[:0:-1]
     found = []
-    for label, place in enumerate(ndimage.find_objects(labels), 1):
-        if place is not None and (pixels := labels == label).sum() >= LEAST_CHANGED_PIXELS:
-            shift = np.median(own[:, pixels], axis=1)
-            start = np.array([place[1].start, place[0].start]) - shift.clip(max=0)
-            end = np.array([place[1].stop, place[0].stop]) - shift.clip(min=0)
-            box = np.concatenate([start * scale, np.maximum(end - start, 2) * scale]).round()
-            found.append((float(change.numpy()[pixels].sum()), tuple(box.tolist())))
+    for pixels in _group(changed, before):
+        strengths, (rows, columns) = change.numpy()[pixels], pixels.nonzero()
+        shift = np.median(own[:, pixels], axis=1)
+        low, high = (_outline(np.stack([columns, rows]), strengths, share) for share in (STRAY, 1 - STRAY))
+        start, end = low - shift.clip(max=0), high + 1 - shift.clip(min=0)
+        box = np.concatenate([start * scale, np.maximum(end - start, 2) * scale]).round()
+        found.append((float(strengths.sum()), tuple(box.tolist())))
     found.sort(reverse=True)
-    return [box for strength, box in found if strength >= LEAST_SHARE * found[0][0]]
+    return [box for strength, box in found if strength >= max(LEAST_STRENGTH, LEAST_SHARE * found[0][0])]
+
+
+def _change(before: Tensor, after: Tensor) -> Tensor:
+    """How much [H, W] each pixel changed, beyond what a shake of the camera does to a sharp edge."""
+    return (
+        ((after - before).abs() - SHAKE * torch.minimum(_slope(before), _slope(after))).amax(0).clamp(min=0)
+    )
+
+
+def _group(changed: np.ndarray, image: Tensor) -> Iterator[np.ndarray]:
+    """The `changed` pixels [H, W] of each thing."""
+    from scipy import ndimage  # Slow to import, and most runs are given their boxes.
+
+    # Lone pixels are noise.
+    changed = changed & (ndimage.uniform_filter(changed.astype(float), 3) > 0.3)
+    near = ndimage.binary_dilation(changed, np.ones((WINDOW, WINDOW)))
+    # A thing of one colour changes only at its two ends. They are joined by the plain area between them.
+    plain, count = ndimage.label(_slope(image).amax(0).numpy() < LEAST_CHANGE / 2)
+    rim = (plain > 0) & ~ndimage.binary_erosion(plain > 0)
+    rims, moving = (np.bincount(plain[part], minlength=count + 1) for part in (rim, rim & near))
+    enclosed = (moving > LEAST_MOVING_RIM * rims) & (np.bincount(plain.ravel()) < plain.size / 4)
+    labels = ndimage.label(near | enclosed[plain])[0] * changed
+    for label in np.flatnonzero(np.bincount(labels.ravel())[1:] >= LEAST_CHANGED_PIXELS):
+        yield labels == label + 1
+
+
+def _outline(positions: np.ndarray, strengths: np.ndarray, share: float) -> np.ndarray:
+    """The x and y below which `share` of the change at `positions` [2, N] lies."""
+    totals = (np.bincount(axis, strengths).cumsum() for axis in positions)
+    return np.array([np.searchsorted(total, share * total[-1]) for total in totals])
 
 
 def optical_flow(first: Tensor, second: Tensor) -> Tensor:
@@ -109,7 +141,7 @@ def _camera_flow(flow: Tensor, image: Tensor) -> Tensor:
     """The affine flow [2, H, W] that most textured pixels agree with, by reweighted least squares."""
     basis = torch.cat([_grid(flow), torch.ones_like(flow[0])[..., None]], -1).flatten(0, 1)
     observed = flow.flatten(1).T
-    gradient = sum(part.square().mean(0) for part in torch.gradient(image, dim=(1, 2))).flatten()
+    gradient = _slope(image).square().mean(0).flatten()
     # A flat place says little about the camera, but a still target on a flat ground is not the camera either.
     texture = 0.05 + gradient / (gradient + GRADIENT_FLOOR)
     fitted = observed.median(0).values.expand_as(observed)
@@ -119,6 +151,10 @@ def _camera_flow(flow: Tensor, image: Tensor) -> Tensor:
         )
         fitted = basis @ torch.linalg.solve(weighted.T @ basis, weighted.T @ observed)
     return fitted.T.reshape(flow.shape)
+
+
+def _slope(image: Tensor) -> Tensor:
+    return torch.hypot(*torch.gradient(image, dim=(1, 2)))
 
 
 def _shrink(frame: Tensor) -> Tensor:

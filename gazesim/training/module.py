@@ -37,13 +37,12 @@ class Recipe:
         # The binary machine's are those of the gaze paper's code.
         usual = (4000, 128, 0.5, 0.0, 0.0) if isinstance(rbm, FactoredRBM) else (3000, 100, 0.1, 0.3, 1e-3)
         values = vars(Recipe(*usual)) | {name: value for name, value in changes.items() if value is not None}
-        recipe = Recipe(**values)
-        counts = (recipe.steps, recipe.batch_size)
-        if not all(isinstance(count, int) and count > 0 for count in counts) or min(values.values()) < 0:
-            raise InputError(
-                f"Steps and batch size must be whole numbers above 0, and none negative: {recipe}."
-            )
-        return recipe
+        for name, value in values.items():
+            whole = name in ("steps", "batch_size")
+            if not isinstance(value, int if whole else int | float) or not value >= whole:
+                wanted = "a whole number above 0" if whole else "a number, 0 or more"
+                raise InputError(f"{name} must be {wanted}, not {value!r}.")
+        return Recipe(**values)
 
 
 class ContrastiveDivergence(LightningModule):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gazesim.data.digits import has_digits, load_digits
 from gazesim.data.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Video, list_files
@@ -31,7 +32,9 @@ def without_brightness(patches: Tensor) -> Tensor:
     return patches - patches.mean(-1, keepdim=True)
 
 
-def sample_pictures(source: Path, generator: torch.Generator, skipped: list[str]) -> Iterator[Tensor]:
+def sample_pictures(
+    source: Path, least_side: int, generator: torch.Generator, skipped: list[str]
+) -> Iterator[Tensor]:
     """Grey uint8 pictures [H, W] from a file, or from a folder tree's images, videos or MNIST files.
 
     A large collection is sampled evenly. The reason why a file could not be read is added to `skipped`.
@@ -43,7 +46,9 @@ def sample_pictures(source: Path, generator: torch.Generator, skipped: list[str]
     )
     if not files and has_digits(source):
         digits = load_digits(source, "train").images
-        yield from digits[torch.randperm(len(digits), generator=generator)[:MOST_PICTURES]]
+        chosen_digits = digits[torch.randperm(len(digits), generator=generator)[:MOST_PICTURES]]
+        # On black, so that an input may be centred on any part of a digit.
+        yield from pad(chosen_digits, [least_side // 2] * 4)
         return
     chosen = torch.randperm(len(files), generator=generator)[:MOST_PICTURES].tolist()
     for path in (files[at] for at in chosen):
@@ -52,6 +57,8 @@ def sample_pictures(source: Path, generator: torch.Generator, skipped: list[str]
             wanted = min(FRAMES_PER_VIDEO, MOST_PICTURES // len(chosen))
             step = math.ceil((video.expected_frames or wanted * video.rate) / wanted)
             for frame in islice(video.frames(step=step), wanted):
+                if min(frame.pixels.shape[:2]) < least_side:
+                    raise InputError(f"{path} is less than {least_side} pixels wide or high.")
                 yield (frame.pixels.float() @ torch.tensor(LUMA)).round().byte()
         except InputError as error:
             skipped.append(str(error))

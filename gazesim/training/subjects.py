@@ -5,9 +5,8 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from gazesim.appearance.glimpse_sensor import GLIMPSE_SIZE, GlimpseSensor, random_glimpses
+from gazesim.appearance.glimpse_sensor import GLIMPSE_SIZE, GLIMPSE_WIDTH, GlimpseSensor, random_glimpses
 from gazesim.appearance.rbm import RBM, BinaryRBM, FactoredRBM
 from gazesim.errors import InputError
 from gazesim.training.samples import random_patches, without_brightness
@@ -19,7 +18,9 @@ GLIMPSE_TILES, TILE_SIDE = 16, 96
 
 
 class Subject(Protocol):
-    """A kind of input with `inputs` values."""
+    """A kind of input with `inputs` values, which spans `size` pixels a side."""
+
+    size: int
 
     @property
     def inputs(self) -> int: ...
@@ -49,11 +50,6 @@ class Patches:
         return self.size**2
 
     def cut(self, picture: Tensor, count: int, generator: torch.Generator) -> Tensor:
-        picture = pad(
-            picture[None],
-            [0, max(self.size - picture.shape[1], 0), 0, max(self.size - len(picture), 0)],
-            "replicate",
-        )[0]
         return random_patches(picture, self.size, count, generator).flatten(1) / 255
 
     def for_factored(self, inputs: Tensor) -> Tensor:
@@ -66,7 +62,7 @@ class Patches:
 class Glimpses:
     """Foveated glimpses, which `tracker=paper` compares."""
 
-    inputs = GLIMPSE_SIZE
+    inputs, size = GLIMPSE_SIZE, GLIMPSE_WIDTH
 
     def cut(self, picture: Tensor, count: int, generator: torch.Generator) -> Tensor:
         if min(picture.shape) <= TILE_SIDE:
