@@ -24,15 +24,15 @@ from gazesim.tracking import Tracker
 
 FRAMES = 400
 REPEATS = 3
-# Sensor noise, in grey levels. Without it a drawn scene compresses to nearly nothing and decodes too fast.
-GRAIN = 3
+# Width, height and sensor noise in grey levels. A drawn scene without noise decodes faster than any camera's.
+CASES = [(640, 360, 2), (1920, 1080, 0), (1920, 1080, 2)]
 # Tracking alone runs back and forth over this many decoded frames, because all of them would fill the memory.
 HELD_FRAMES = 60
 
 
-def write_grainy(scene: Scene, path: Path) -> None:
+def write_grainy(scene: Scene, grain: float, path: Path) -> None:
     """Write the scene with a camera's noise."""
-    grains = GRAIN * torch.randn(4, *scene[0].shape[:2], 1, generator=torch.Generator().manual_seed(0))
+    grains = grain * torch.randn(4, *scene[0].shape[:2], 1, generator=torch.Generator().manual_seed(0))
     grains = grains.round().short()
     with write_video(path) as write:
         for index, frame in enumerate(scene):
@@ -48,15 +48,14 @@ def track_command(video: Path, box: torch.Tensor, options: argparse.Namespace, *
 
 
 def measure(options: argparse.Namespace) -> Iterator[Row]:
-    for width, height in [(640, 360)] if options.quick else [(640, 360), (1920, 1080)]:
+    for width, height, grain in CASES[: 1 if options.quick else None]:
         with tempfile.TemporaryDirectory() as folder:
-            yield from _measure_size(
-                balloons(FRAMES, width, height, targets=1), Path(folder, "scene.mp4"), options
-            )
+            scene, path = balloons(FRAMES, width, height, targets=1), Path(folder, "scene.mp4")
+            write_grainy(scene, grain, path)
+            yield from _measure_size(scene, path, options)
 
 
 def _measure_size(scene: Scene, path: Path, options: argparse.Namespace) -> Iterator[Row]:
-    write_grainy(scene, path)
     box, held = scene.boxes[0, 0], [frame.pixels for frame in Video(path).frames(stop=HELD_FRAMES)]
     there_and_back = held + held[-2:0:-1]
 

@@ -49,8 +49,17 @@ class RBM(nn.Module, ABC):
         return self.hidden(inputs)
 
     @abstractmethod
+    def visible_energy(self, visible: Tensor) -> Tensor:
+        """The part [...] of the energy that involves no hidden unit."""
+
     def free_energy(self, visible: Tensor) -> Tensor:
         """F(v) [...], where p(v) is proportional to exp(-F(v))."""
+        return self.visible_energy(visible) - softplus(self.hidden_input(visible)).sum(-1)
+
+    def expected_energy(self, visible: Tensor) -> Tensor:
+        """E(v, h) [...] averaged over p(h | v), held fixed. It has F's gradient, and no slow softplus."""
+        total = self.hidden_input(visible)
+        return self.visible_energy(visible) - (total * total.detach().sigmoid()).sum(-1)
 
     @abstractmethod
     def noise(self, count: int, generator: torch.Generator) -> Tensor:
@@ -93,8 +102,8 @@ class BinaryRBM(RBM):
     def hidden_input(self, visible: Tensor) -> Tensor:
         return linear(visible, self.weight, self.hidden_bias)
 
-    def free_energy(self, visible: Tensor) -> Tensor:
-        return -(visible @ self.visible_bias) - softplus(self.hidden_input(visible)).sum(-1)
+    def visible_energy(self, visible: Tensor) -> Tensor:
+        return -(visible @ self.visible_bias)
 
     def noise(self, count: int, generator: torch.Generator) -> Tensor:
         return torch.rand(count, sum(self.weight.shape), generator=generator, device=generator.device)
@@ -166,8 +175,8 @@ class FactoredRBM(RBM):
     def hidden_input(self, visible: Tensor) -> Tensor:
         return self._pool(visible * self._gain(visible) @ self.filters)
 
-    def free_energy(self, visible: Tensor) -> Tensor:
-        return 0.5 * visible.square().sum(-1) - softplus(self.hidden_input(visible)).sum(-1)
+    def visible_energy(self, visible: Tensor) -> Tensor:
+        return 0.5 * visible.square().sum(-1)
 
     def energy_gradient(self, visible: Tensor) -> Tensor:
         """dF/dv [N, K], written out because each HMC move needs it 21 times."""

@@ -10,11 +10,13 @@ from gazesim.data.store import write_json
 from gazesim.data.tables import read_rows
 from gazesim.data.tracking_sets import FIRST_PIXEL, read_dataset
 from gazesim.data.tracks import write_boxes
+from gazesim.errors import InputError
 from gazesim.evaluation.distributed import is_main, own_device
 from gazesim.evaluation.tracking import Evaluation, evaluate
 from gazesim.evaluation.tracking_metrics import DISTANCES, OVERLAPS, PRECISION_PIXELS, score
 from gazesim.plotting.success import threshold_plot
 from gazesim.plotting.tracks import save_figure
+from gazesim.tracking.session import sparing_threads
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,7 +30,10 @@ def run(job: Job) -> None:
     sequences = read_dataset(job.arguments.dataset, names)
     tracker = job.build("tracker", device=own_device(job.device), seed=job.config.seed)
     shown = partial(progress, description="Tracking") if is_main() else iter
-    evaluation = evaluate(tracker, sequences, job.config.batch, shown)
+    if not isinstance(batch := job.config.batch, int) or batch < 1:
+        raise InputError(f"batch is a number of videos, 1 or more, not {batch!r}.")
+    with sparing_threads(batch):
+        evaluation = evaluate(tracker, sequences, batch, shown)
     if is_main():
         _report(evaluation, job.out)
 

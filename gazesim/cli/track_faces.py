@@ -12,6 +12,8 @@ from gazesim.tracking.tracker import Tracker, TrackResult
 class FaceDriver:
     """Follows every face. A face that leaves and comes back is a new target."""
 
+    most_targets = 1
+
     def __init__(self, tracker: Tracker) -> None:
         self.tracker, self.faces = tracker, FaceTracker(tracker)
         self.names: dict[int, str] = {}

@@ -24,7 +24,7 @@ from gazesim.plotting.overlay import Overlay
 from gazesim.plotting.tracks import reward_surfaces, save_figure, trajectories
 from gazesim.tracking.recording import Recording
 from gazesim.tracking.review import Doubt, review
-from gazesim.tracking.session import Driver, TrackedFrame, follow, stream
+from gazesim.tracking.session import Driver, TrackedFrame, follow, sparing_threads, stream
 
 SURFACE_CELLS = 33
 # The terminal shows the longest doubtful intervals, and doubtful.csv all of them.
@@ -60,7 +60,7 @@ class Run:
         if stop is not None and stop <= done:
             raise InputError(f"Cannot resume up to frame {stop - 1}: the first run got to frame {done}.")
         out, began = self.job.out, time.perf_counter()
-        with self.recording.writing():
+        with self.recording.writing(), sparing_threads(self.driver.most_targets):
             last = self._loop(done, stop)
             if self.recording.saved_frame is None:
                 raise InputError(

@@ -33,7 +33,7 @@ def run(job: Job) -> None:
     # Every process has found --out empty before any writes to it.
     join_processes("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     subject: Subject = job.build("subject")
-    rbm = build_rbm(config.rbm, subject.inputs, config.components, config.factors, config.hidden, config.seed)
+    rbm = build_rbm(config.rbm, subject, config.components, config.factors, config.hidden, config.seed)
     inputs = _read_inputs(job, subject)
     fit_rbm(
         rbm,

@@ -57,8 +57,6 @@ def evaluate(
     progress: Callable[[list[Any]], Iterable[Any]] = iter,
 ) -> Evaluation:
     """Run `tracker` over `sequences`, `batch` videos at a time. Processes of torchrun share the batches."""
-    if not isinstance(batch, int) or batch < 1:
-        raise InputError(f"batch is a number of videos, 1 or more, not {batch!r}.")
     # Like lengths keep a batch full. Batches, and so results, do not depend on the number of processes.
     order = sorted(sequences, key=lambda sequence: -len(sequence.boxes))
     groups = [order[at : at + batch] for at in range(0, len(order), batch)]

@@ -82,6 +82,7 @@ class Schedule:
         numbers |= {name: number for number, name in self.names.items()}
         self.edits: dict[int, dict[int, Box | None]] = defaultdict(dict)
         present: set[int] = set()
+        self.most_targets = 0
         for frame, target, box in sorted(edits, key=lambda edit: edit.frame):
             if target not in numbers:
                 numbers[target] = next(free)
@@ -93,6 +94,7 @@ class Schedule:
                     f"Target {target!r} is removed at frame {frame}, but has no box before that."
                 )
             (present.discard if box is None else present.add)(numbers[target])
+            self.most_targets = max(self.most_targets, len(present))
         # Each slot's target, whether or not it is still there, and the slots of those that are.
         self._targets: list[int] = []
         self._slots: dict[int, int] = {}

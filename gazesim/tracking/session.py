@@ -1,7 +1,7 @@
 """Running a tracker through a video: decoding beside it, and reading its results back in batches."""
 
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -17,12 +17,15 @@ from gazesim.tracking.tracker import Tracker, TrackResult
 # Frames between reads from the device. Their pixels wait in memory meanwhile.
 READ_BACK_FRAMES = 8
 TIME_DECIMALS = 6
+# On two cores, a second thread pays for what it takes from the decoder from about eight targets.
+TARGETS_PER_THREAD = 4
 
 
 class Driver(Protocol):
     """Decides which targets a tracker follows, as `Schedule` does."""
 
     tracker: Tracker
+    most_targets: int  # at one time, as far as that is known beforehand
 
     @property
     def names(self) -> Mapping[int, str]: ...
@@ -41,6 +44,17 @@ class TrackedFrame(NamedTuple):
     rows: list[TrackRow]
     slots: list[int]
     particles: np.ndarray
+
+
+@contextmanager
+def sparing_threads(targets: int) -> Iterator[None]:
+    """Inside, torch has no more threads than `targets` keep busy. Idle ones spin, and starve the decoder."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(before, max(1, targets // TARGETS_PER_THREAD)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def stream(

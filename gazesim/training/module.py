@@ -61,15 +61,14 @@ class ContrastiveDivergence(LightningModule):
         self.register_buffer("visible", rbm.visible(inputs).detach(), persistent=False)
         self.register_buffer("chains", self.visible[self._draw_rows(self._generator(-1))])
         self.register_buffer("steps_done", torch.tensor(0))
-        slow = [value for name, value in rbm.named_parameters() if name in ("pooling", "hidden_bias")]
-        slow = slow if isinstance(rbm, FactoredRBM) else []
+        slow = ("pooling", "hidden_bias") if isinstance(rbm, FactoredRBM) else ()
         groups = [
             {
                 "params": [value],
-                "lr": recipe.rate * (POOLING_RATE_SHARE if any(value is other for other in slow) else 1),
+                "lr": recipe.rate * (POOLING_RATE_SHARE if name in slow else 1),
                 "weight_decay": recipe.weight_decay * (value.ndim > 1),
             }
-            for value in rbm.parameters()
+            for name, value in rbm.named_parameters()
         ]
         self.optimiser = torch.optim.SGD(groups, momentum=recipe.momentum)
         self._rates = [group["lr"] for group in self.optimiser.param_groups]
@@ -89,7 +88,7 @@ class ContrastiveDivergence(LightningModule):
         # The rate falls to zero over the second half, which settles the noise of the chains.
         for group, rate in zip(self.optimiser.param_groups, self._rates, strict=True):
             group["lr"] = rate * min(1.0, 2 * (1 - step / self.recipe.steps))
-        data, model = self.rbm.free_energy(torch.stack([self.visible[rows[own]], negatives])).mean(-1)
+        data, model = self.rbm.expected_energy(torch.stack([self.visible[rows[own]], negatives])).mean(-1)
         return data - model
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from gazesim.data.digit_videos import cluttered_digits
 from gazesim.data.digits import has_digits, load_digits
 from gazesim.data.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Video, list_files
 from gazesim.errors import InputError
@@ -46,9 +46,12 @@ def sample_pictures(
     )
     if not files and has_digits(source):
         digits = load_digits(source, "train").images
-        chosen_digits = digits[torch.randperm(len(digits), generator=generator)[:MOST_PICTURES]]
-        # On black, so that an input may be centred on any part of a digit.
-        yield from pad(chosen_digits, [least_side // 2] * 4)
+        digits = digits[torch.randperm(len(digits), generator=generator)[:MOST_PICTURES]]
+        # Among noise and other digits, as the tracker meets them.
+        stills = cluttered_digits(digits, generator)
+        if stills.shape[1] < least_side:
+            raise InputError(f"The pictures of digits are less than {least_side} pixels wide.")
+        yield from stills
         return
     chosen = torch.randperm(len(files), generator=generator)[:MOST_PICTURES].tolist()
     for path in (files[at] for at in chosen):

@@ -6,6 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from gazesim.appearance.glimpse_rbm import GlimpseRBM
 from gazesim.appearance.glimpse_sensor import GLIMPSE_SIZE, GLIMPSE_WIDTH, GlimpseSensor, random_glimpses
 from gazesim.appearance.rbm import RBM, BinaryRBM, FactoredRBM
 from gazesim.errors import InputError
@@ -27,6 +28,9 @@ class Subject(Protocol):
 
     def cut(self, picture: Tensor, count: int, generator: torch.Generator) -> Tensor:
         """Inputs [count, D] in 0..1 from a uint8 `picture` [H, W]."""
+
+    def binary_rbm(self, hidden: int, seed: int) -> BinaryRBM:
+        """An untrained binary machine for these inputs."""
 
     def for_factored(self, inputs: Tensor) -> Tensor:
         """The form in which a factored RBM learns `inputs`."""
@@ -52,6 +56,9 @@ class Patches:
     def cut(self, picture: Tensor, count: int, generator: torch.Generator) -> Tensor:
         return random_patches(picture, self.size, count, generator).flatten(1) / 255
 
+    def binary_rbm(self, hidden: int, seed: int) -> BinaryRBM:
+        return BinaryRBM(self.inputs, hidden, seed)
+
     def for_factored(self, inputs: Tensor) -> Tensor:
         return without_brightness(inputs)
 
@@ -69,6 +76,9 @@ class Glimpses:
             return random_glimpses(picture[None], count, generator)
         return random_glimpses(random_patches(picture, TILE_SIDE, GLIMPSE_TILES, generator), count, generator)
 
+    def binary_rbm(self, hidden: int, seed: int) -> BinaryRBM:
+        return GlimpseRBM(hidden, seed)
+
     def for_factored(self, inputs: Tensor) -> Tensor:
         return inputs
 
@@ -76,12 +86,10 @@ class Glimpses:
         return GlimpseSensor().picture(filters)
 
 
-def build_rbm(kind: str, inputs: int, components: int, factors: int, hidden: int, seed: int) -> RBM:
+def build_rbm(kind: str, subject: Subject, components: int, factors: int, hidden: int, seed: int) -> RBM:
     """An untrained machine. A binary one has `hidden` units, and a factored one has one a factor."""
-    if kind not in ("binary", "factored"):
-        raise InputError(f"Unknown rbm {kind!r}: use factored or binary.")
-    return (
-        BinaryRBM(inputs, hidden, seed)
-        if kind == "binary"
-        else FactoredRBM(inputs, components, factors, seed=seed)
-    )
+    if kind == "binary":
+        return subject.binary_rbm(hidden, seed)
+    if kind == "factored":
+        return FactoredRBM(subject.inputs, components, factors, seed=seed)
+    raise InputError(f"Unknown rbm {kind!r}: use factored or binary.")

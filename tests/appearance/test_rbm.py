@@ -70,6 +70,15 @@ def test_the_written_out_gradient_is_autograds():
     torch.testing.assert_close(rbm.energy_gradient(visible), expected)
 
 
+@pytest.mark.parametrize("rbm", [BinaryRBM(4, 3), FactoredRBM(4, 4, 5)])
+def test_the_training_energy_has_the_free_energys_gradient(rbm):
+    parameters = list(randomised(rbm, 1).requires_grad_().parameters())
+    free, expected = (energy(states(4)).sum() for energy in (rbm.free_energy, rbm.expected_energy))
+    torch.testing.assert_close(
+        torch.autograd.grad(expected, parameters), torch.autograd.grad(free, parameters)
+    )
+
+
 def test_whitening_and_the_filters_in_pixels():
     generator = torch.Generator().manual_seed(0)
     inputs = torch.randn(500, 6, generator=generator) @ torch.randn(6, 6, generator=generator) + 3

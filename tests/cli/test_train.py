@@ -25,7 +25,7 @@ def pictures(tmp_path_factory):
     [
         ([], {"inputs": 25, "components": 9, "factors": 12, "hidden": 12}),
         (["rbm=binary", "size=8"], {"inputs": 64, "hidden": 64}),
-        (["input=glimpses", "factors=6"], {"inputs": 132, "components": 64, "factors": 6, "hidden": 6}),
+        (["input=glimpses", "factors=6"], {"inputs": 132, "components": 96, "factors": 6, "hidden": 6}),
         (["input=glimpses", "rbm=binary"], {"inputs": 132, "hidden": 500}),
     ],
 )

@@ -18,8 +18,10 @@ def read(tmp_path, text):
     "text",
     [
         "frame,target,x,y,w,h\n0,Zoë B,1.5,2,30,40\n9,3,1.5,2,30,40\n12,Zoë B,,,,\n",
-        "\ufeffMice\r\n\r\nFrame;Name;X;Y;Width;Height\r\n0;Zoë B;1,5;2;30;40\r\n9;3;1,5;2;30;40\r\n12;Zoë B\r\n;;;;;\r\n",
-        "id\tx1\ty1\tx2\ty2\tframe\nZoë B\t1.5\t2\t31.5\t42\t0.0\n3.0\t1.5\t2\t31.5\t42\t9\nZoë B\tNaN\tNaN\tNaN\tNaN\t12",
+        "\ufeffMice\r\n\r\nFrame;Name;X;Y;Width;Height\r\n"
+        "0;Zoë B;1,5;2;30;40\r\n9;3;1,5;2;30;40\r\n12;Zoë B\r\n;;;;;\r\n",
+        "id\tx1\ty1\tx2\ty2\tframe\nZoë B\t1.5\t2\t31.5\t42\t0.0\n"
+        "3.0\t1.5\t2\t31.5\t42\t9\nZoë B\tNaN\tNaN\tNaN\tNaN\t12",
     ],
 )
 def test_a_file_of_boxes_as_people_save_it(tmp_path, text):
