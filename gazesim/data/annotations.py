@@ -52,8 +52,8 @@ def box_columns(names: list[str]) -> tuple[list[int], bool] | None:
 
 
 def read_box(line: Line, columns: list[int], corners: bool, path: Path) -> Box:
-    """The x, y, w, h in those `columns` of `line`, with NaN for empty cells."""
-    x, y, third, fourth = (_value(line, column, path) for column in columns)
+    """The x, y, w, h in those `columns` of `line`, all NaN where they are empty."""
+    x, y, third, fourth = _all_or_none([_value(line, column, path) for column in columns], line, path)
     return (x, y, third - x, fourth - y) if corners else (x, y, third, fourth)
 
 
@@ -71,7 +71,7 @@ def read_regions(path: Path) -> np.ndarray:
         raise InputError(f"{path} holds centres ({','.join(headings[-1].cells)}): give top-left x,y,w,h.")
     if header is not None:
         return _read_named(lines, column_names(header), path)
-    rows = [_values(line, path) for line in lines]
+    rows = [_all_or_none(_values(line, path), line, path) for line in lines]
     for line, row in zip(lines, rows, strict=True):
         if len(row) not in (4, 8):
             raise InputError(
@@ -129,6 +129,14 @@ def check_width(line: Line, columns: int, path: Path) -> None:
     """Refuse a line with more values than its header has `columns`, as stray commas cause."""
     if any(line.cells[columns:]):
         raise InputError(f"Line {line.number} of {path} has more values than the header's {columns} columns.")
+
+
+def _all_or_none(values: list[float], line: Line, path: Path) -> list[float]:
+    if 0 < sum(map(math.isnan, values)) < len(values):
+        raise InputError(
+            f"Line {line.number} of {path} needs all of x,y,w,h, or none where there is no target."
+        )
+    return values
 
 
 def _is_numeric(line: Line) -> bool:

@@ -16,6 +16,9 @@ Rows = Iterable[Sequence[object]]
 # A spreadsheet takes a cell that starts with one of these for a formula (OWASP, "CSV Injection").
 # A leading apostrophe makes it text. Matching apostrophes too lets `read_rows` undo that exactly.
 FORMULA = re.compile(r"'*\s*[=+\-@]")
+# Not any line that starts with #, because #N/A and #1 are cells.
+COMMENT = re.compile(r"\s*#(\s|#|$)")
+COMMA_NUMBER, THOUSANDS = re.compile(r"-?\d+,\d+"), re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(?:[.,]\d+)?")
 SPACED_NUMBERS = re.compile(r"(-?\d+(,\d+)? +){3,}-?\d+(,\d+)?")
 
 
@@ -68,8 +71,9 @@ def read_rows(path: Path, empty_cells: bool = False) -> list[Line]:
             cells = [_unguarded(cell.strip()) for cell in _split(line)]
         except csv.Error as error:
             raise InputError(f"Cannot read line {number} of {path}: {error}.") from error
-        if (any(cells) or (empty_cells and line.strip())) and not line.lstrip().startswith("#"):
+        if (any(cells) or (empty_cells and line.strip())) and not COMMENT.match(line):
             lines.append(Line(number, cells))
+    _refuse_thousands(lines, path)
     return lines
 
 
@@ -79,6 +83,15 @@ def to_number(cell: str) -> float | None:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
+
+
+def _refuse_thousands(lines: list[Line], path: Path) -> None:
+    """1,122 is a decimal only where other cells show decimal commas, and 1.122 only where none do."""
+    cells = [(line.number, cell) for line in lines for cell in line.cells]
+    commas = any(COMMA_NUMBER.fullmatch(cell) and not THOUSANDS.fullmatch(cell) for _, cell in cells)
+    for number, cell in cells:
+        if (found := THOUSANDS.fullmatch(cell)) and found[1] == ("." if commas else ","):
+            raise InputError(f"Line {number} of {path} has {cell}: write it without a thousands separator.")
 
 
 def _split(line: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Targets that are added, corrected and removed at given frames."""
 
 import math
+import unicodedata
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
@@ -52,16 +53,18 @@ def _read_edit(
     )
     if frame is None or frame < 0 or not frame.is_integer() or not name:
         raise InputError(f"Line {line.number} of {path} needs a frame number, counted from 0, and a target.")
-    missing = sum(map(math.isnan, box))
-    if 0 < missing < len(box):
-        raise InputError(f"Line {line.number} of {path} needs all of x,y,w,h, or none to remove the target.")
-    return Edit(int(frame), _number_or_name(name), None if missing else box)
+    return Edit(int(frame), _number_or_name(name), None if math.isnan(box[0]) else box)
 
 
 def _number_or_name(text: str) -> int | str:
     # Spreadsheets and pandas may save 2 as 2.0.
     whole = text.removesuffix(".0")
-    return int(whole) if whole.isascii() and whole.isdigit() and len(whole) < 10 else text
+    return int(whole) if whole.isascii() and whole.isdigit() and len(whole) < 10 else _plain(text)
+
+
+def _plain(name: str) -> str:
+    """One spelling for names that look the same."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 class Schedule:
@@ -71,6 +74,7 @@ class Schedule:
     """
 
     def __init__(self, tracker: Tracker, edits: Sequence[Edit], names: Sequence[str] = ()) -> None:
+        names = [_plain(name) for name in names]
         self.tracker, self.names = tracker, dict(enumerate(names))
         if len(set(names)) < len(names):
             raise InputError(f"Each target needs its own name, and these repeat: {', '.join(names)}.")

@@ -53,6 +53,10 @@ def test_absent_frames_keep_their_place(tmp_path):
         ("x,y,w,h\n1,5,2,3,4\n", "more values than the header"),
         ("frame,x,y,w,h\n1,1,2,3,4\n3,1,2,3,4\n", "Line 3 .* not the next frame"),
         ("10,10,40,50\n20,15,50,55\n30,20,61,60\n" * 2, "two corners"),
+        ('x,y,w,h\n"1,122",2,3,4\n', "Line 2 .* thousands"),
+        ("1.122;2,5;3;4\n", "Line 1 .* thousands"),
+        ("1,2,3,4\n#DIV/0!,2,3,4\n", "Line 2 .* '#DIV/0!'"),
+        ("1,2,3,4\n1,,3,4\n", "Line 2 .* all of x,y,w,h"),
         ("cx,cy,w,h\n1,2,3,4\n", "cx"),
     ],
 )
