@@ -1,6 +1,7 @@
 """Exact linear SVMs and SVM-minus in torch: batched, ragged and differentiable. Nothing here knows of faces."""
 
 from gazesim.svm.fit import fit_svm, fit_svm_minus
+from gazesim.svm.layer import SVMLayer
 from gazesim.svm.model import ConvergenceError, LinearSVM
 
-__all__ = ["ConvergenceError", "LinearSVM", "fit_svm", "fit_svm_minus"]
+__all__ = ["ConvergenceError", "LinearSVM", "SVMLayer", "fit_svm", "fit_svm_minus"]

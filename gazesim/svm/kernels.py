@@ -14,16 +14,23 @@ import torch
 from torch import Tensor
 
 from gazesim.svm.budget import block_size
-from gazesim.svm.rows import Rows
+from gazesim.svm.products import SHAPE_STEP, row_products
+from gazesim.svm.rows import Rows, pack
 
 # (target [B, K], total [B, 1]) -> (step [B, K], shift [B, 1])
 Solve = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 # Added to the diagonal, relative to its mean, so that repeated rows still factorise: some ten times the
 # rounding error of a Gram matrix summed in that type. It damps steps and does not move the optimum.
-RIDGE = {torch.float32: 2e-6, torch.float64: 1e-12}
+RIDGE = {torch.float32: 2e-6, torch.float64: 2e-12}
 # Rows per feature from which the D x D side is cheaper, although it is formed afresh at every step.
 FEATURE_SIDE_FROM = 2
+# Copies of the gathered rows that whitening, centring and the product keep in the cache.
+GATHER_COPIES = 2
+# Times the kernel's scale: far beyond float64's 16 digits.
+PINNED = 1e40
+# Leaving pinned rows out of a factorisation repays the copying once no more than this share of rows move.
+WORTH_PACKING = 0.8
 
 
 class GramKernel(NamedTuple):
@@ -39,18 +46,30 @@ class GramKernel(NamedTuple):
 
     def factorise(self, mobility: Tensor, bias: bool) -> Solve:
         """The solver of the module's system."""
-        root = mobility.sqrt()
-        system = (self.matrix * root[:, None]).mul_(root[..., None])
-        system.diagonal(dim1=1, dim2=2).add_(1)
+        moving = mobility > 0
+        index, real = pack(moving)
+        if index.shape[1] > WORTH_PACKING * moving.shape[1]:
+            index, real = torch.arange(moving.shape[1], device=index.device).expand_as(moving), moving
+            system = self.matrix.clone()
+        else:
+            flat = index + torch.arange(len(index), device=index.device)[:, None] * moving.shape[1]
+            system = self.matrix.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, index.shape)
+            system = system.gather(2, index[:, None].expand(-1, index.shape[1], -1))
+        # A diagonal too heavy to let a row move pins it more cheaply than clearing the row would.
+        system.diagonal(dim1=1, dim2=2).add_(
+            torch.where(real, 1 / mobility.gather(1, index), PINNED * self.scale)
+        )
         inverse = _inverse(system)
-        unit = root * inverse(root) if bias else torch.zeros_like(root)
+        unit = inverse(real.double() * bias) * real
         unit_sum = unit.sum(1, keepdim=True)
         per_unit = torch.where(unit_sum > 0, 1 / unit_sum, 0)
 
         def solve(target: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
-            step = root * inverse(root * target)
+            step = inverse(target.gather(1, index) * real) * real
             shift = (step.sum(1, keepdim=True) - total) * per_unit
-            return step.addcmul_(shift, unit, value=-1), shift
+            return torch.zeros_like(target).scatter_add_(
+                1, index, step.addcmul_(shift, unit, value=-1)
+            ), shift
 
         return solve
 
@@ -104,22 +123,23 @@ def build_kernel(rows: Rows, problems: Tensor, index: Tensor, real: Tensor, bias
     keeps a large mean from swamping their differences.
     """
     size, features = index.shape[1], rows.shape[2]
-    share = real.double() / real.sum(1, keepdim=True).clamp(min=1)
+    sizes = real.sum(1, keepdim=True)
+    share = real.double() / sizes.clamp(min=1)
     by_features = size >= FEATURE_SIDE_FROM * (features + 1)
     dtype = torch.float64 if by_features else rows.own.dtype
-    held = (
-        share.new_ones(len(index), features + 1, size) if by_features else share.new_empty(*index.shape, size)
-    )
-    step = block_size(size * features * rows.own.element_size(), index.device)
+    held = share.new_zeros(len(index), features + 1 if by_features else size, size)
+    step = block_size(GATHER_COPIES * size * features * rows.own.element_size(), index.device)
+    widths = ((sizes[:, 0] // -SHAPE_STEP) * -SHAPE_STEP).tolist()
     for start in range(0, len(index), step):
         block = slice(start, start + step)
-        taken = rows.take(problems[block], index[block]).to(dtype)
+        used = slice(max(*widths[block], 1))
+        taken = rows.take(problems[block], index[block, used]).to(dtype)
         if bias:
-            taken -= share[block, None].to(dtype) @ taken
+            taken -= share[block, None, used].to(dtype) @ taken
         if by_features:
-            held[block, :-1] = taken.mT
+            held[block, :-1, used], held[block, -1] = taken.mT, 1
         else:
-            held[block] = taken @ taken.mT
+            held[block, used, used] = row_products(taken, taken)
     squares = held[:, :-1].square().sum(1) if by_features else held.diagonal(dim1=1, dim2=2)
     scale = (squares * share).sum(1, keepdim=True)
     scale = torch.where(scale > 0, scale, 1)

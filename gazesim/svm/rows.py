@@ -5,6 +5,7 @@ lets problems share rows (a background set, or one minibatch under several label
 whiten only the rows that are gathered, so that neither ever copies the data.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -71,6 +72,12 @@ class Rows:
         own, shared = coefficients.to(self.own.dtype).tensor_split([self.own.shape[1]], dim=2)
         return own @ self.own + shared @ self.shared
 
+    def gram_times(self, coefficients: Tensor) -> Tensor:
+        """X X^T `coefficients` [B, N], in two passes over the rows."""
+        weight = self.weighted_sums(coefficients[:, None])
+        weight = self.whitening.apply(weight) if self.whitening else weight
+        return self.scores(torch.arange(len(weight), device=weight.device), weight[:, 0].double())
+
     def take(self, problems: Tensor, index: Tensor) -> Tensor:
         """A differentiable copy [A, K, D] of the rows at `index` [A, K]."""
         count = self.own.shape[1]
@@ -85,10 +92,14 @@ class Rows:
         return self.whitening.select(problems).apply(rows) if self.whitening else rows
 
 
-def pack(chosen: Tensor) -> tuple[Tensor, Tensor]:
-    """The positions [B, K] where `chosen` [B, N] is true, in order, and which of the K are not padding."""
+def pack(chosen: Tensor, multiple: int = 1) -> tuple[Tensor, Tensor]:
+    """The positions [B, K] where `chosen` [B, N] is true, in order, and which of the K are not padding.
+
+    K is a multiple of `multiple`.
+    """
     counts = chosen.sum(1, keepdim=True)
-    real = torch.arange(max(int(counts.max()), 1), device=chosen.device) < counts
+    size = math.ceil(max(int(counts.max()), 1) / multiple) * multiple
+    real = torch.arange(size, device=chosen.device) < counts
     return torch.zeros_like(real, dtype=torch.long).masked_scatter_(real, chosen.nonzero()[:, 1]), real
 
 

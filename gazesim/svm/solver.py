@@ -8,30 +8,46 @@ Each round solves it exactly on the free rows and the worst violators, with ever
 and then checks all margins in one pass over the data.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gazesim.records import put_rows, take_rows
-from gazesim.svm.budget import batch_size
+from gazesim.records import choose, put_rows, take_rows
+from gazesim.svm.budget import batch_size, block_size
 from gazesim.svm.kernels import build_kernel, kernel_bytes
+from gazesim.svm.products import SHAPE_STEP
 from gazesim.svm.rows import Rows, pack
+from gazesim.svm.start import gradient_ascent, rank_by_mean_difference
 from gazesim.svm.subproblem import Subproblem, solve_subproblem
 
 # Up to this many features, a step on all rows costs less than choosing among them, and is done in float64.
 FEW_FEATURES = 24
-# Violators admitted on either side in the first round, and the factor by which that grows each round.
-FIRST_INTAKE = 28
-INTAKE_GROWTH = 1.4
-# Rows just clear of the margin, admitted on either side because the step is likely to push them in.
+# The sizes below were timed on clips, real descriptors and Gaussians of 32 to 1,770 features. They affect only
+# speed. Up to this many rows are all taken at once.
+FEW_ROWS = 80
+# Beyond this many features, passes over the data are too dear for gradient steps to pay.
+MANY_FEATURES = 384
+# Violators admitted on either side in the first round, the factor by which that grows each round, and a further
+# factor for a hard problem.
+FIRST_INTAKE, INTAKE_GROWTH, HARD_INTAKE = 20, 1.4, 8
+# The growth instead, after a working set in which at least this share of the rows became support.
+FAST_GROWTH, FULL_SHARE = 2.0, 0.75
+# Free rows per feature, after gradient steps, from which a problem is hard.
+CROWDED = 1.5
+# Rows just clear of the margin, which the step is likely to push in.
 SPARE_ROWS = 6
 # By then the intake exceeds any number of rows.
 MAX_ROUNDS = 60
 # Rounds in which rounding may leave the dual where it was before a problem is given up in that precision.
-MAX_STALLS = 3
-# Rounding a weight to its type moves a margin by about this many units in the last place.
-ROUNDING_UNITS = 16
+MAX_STALLS = 4
+# A relative rise of the dual that is only rounding.
+FLAT = {torch.float32: 1e-6, torch.float64: 1e-9}
+# A stall comes of long steps that cancel. Each one shrinks the longest step allowed by this factor.
+TRUST_SHRINK = 1e-2
+# How far rounding a weight to its type can move a margin, when the rows' terms cancel as they commonly do.
+ROUNDING = {torch.float32: 2e-6, torch.float64: 1e-12}
 
 
 class Solution(NamedTuple):
@@ -47,8 +63,7 @@ class Solution(NamedTuple):
 
 def solve(rows: Rows, labels: Tensor, costs: Tensor, bias: bool, tol: float) -> Solution:
     """Solve for float64 `labels` and `costs` [B, N], where a cost of zero marks padding."""
-    rounding = ROUNDING_UNITS * torch.finfo(rows.own.dtype).eps
-    rounding = min(rounding, tol / 8)
+    rounding = min(ROUNDING[rows.own.dtype], tol / 8)
     if rows.shape[2] <= FEW_FEATURES:
         rows = rows.double()
     solution = _run_rounds(rows, labels, costs, bias, tol, rounding)
@@ -60,88 +75,177 @@ def solve(rows: Rows, labels: Tensor, costs: Tensor, bias: bool, tol: float) -> 
     return solution
 
 
+class _Run(NamedTuple):
+    """The problems that are not finished yet."""
+
+    problems: Tensor  # their places in the batch [A]
+    labels: Tensor  # [A, N]
+    costs: Tensor
+    coefficients: Tensor
+    # Summed step by step: where large rows cancel, coefficients cannot be rounded finely enough to give it.
+    weight: Tensor  # [A, D]
+    side: Tensor  # -1 at the coefficient's lower bound, 0 free, +1 at its upper bound
+    gradient: Tensor  # decision value minus label
+    dual: Tensor  # the best dual objective so far [A]
+    gap: Tensor  # the least so far [A]
+    stalls: Tensor  # [A]
+    intake: Tensor  # violators to admit on either side [A]
+    hard: Tensor  # where the active-set method has failed, or is bound to [A]
+
+
 def _run_rounds(
     rows: Rows, labels: Tensor, costs: Tensor, bias: bool, tol: float, rounding: float
 ) -> Solution:
-    batch, count, features = rows.shape
-    problems = torch.arange(batch, device=labels.device)
-    low, high = (labels * costs).clamp(max=0), (labels * costs).clamp(min=0)
-    coefficients, side = torch.zeros_like(costs), -labels.to(torch.int8)
-    gradient, dual = -labels, costs.new_zeros(batch)
-    stalls, guess_first = (
-        torch.zeros_like(problems),
-        torch.full_like(problems, features > FEW_FEATURES).bool(),
-    )
+    run, chosen = _begin(rows, labels, costs)
     best = None
-
     for round_ in range(MAX_ROUNDS):
-        intake = min(int(FIRST_INTAKE * INTAKE_GROWTH**round_), count)
-        if features <= FEW_FEATURES or count <= 3 * FIRST_INTAKE:
-            chosen = costs > 0
-        elif round_ == 0:
-            chosen = _choose(_first_ranking(rows, labels, costs), side, costs, intake, all_violate=True)
-        else:
-            chosen = _choose(gradient, side, costs, intake)
-        index, real = pack(chosen)
-        for part in torch.arange(len(index), device=index.device).split(
-            batch_size(16 * kernel_bytes(index.shape[1], features), index.device)
-        ):
-            at, inside = (part[:, None], index[part]), real[part]
-            kernel = build_kernel(rows, problems[part], index[part], inside, bias)
-            now, slope = coefficients[at], gradient[at]
-            subproblem = Subproblem(
-                kernel, slope, (low[at] - now) * inside, (high[at] - now) * inside, now * inside
-            )
-            guess = side[at].masked_fill(slope * side[at] > 0, 0)
-            found, guess_first[part] = solve_subproblem(subproblem, guess, guess_first[part], bias)
-            where = (at[0].expand_as(inside)[inside], at[1][inside])
-            coefficients[where], side[where] = (now + found.step)[inside], found.side[inside]
-        coefficients = coefficients.clamp(low, high)
-
-        weight = rows.combine(problems, coefficients)
-        scores = rows.scores(problems, weight)
+        run = _improve(rows, run, chosen, bias)
+        problems, labels, costs, coefficients = run[:4]
+        scores = rows.scores(problems, run.weight)
         intercept, brackets = _best_bias(scores, labels, costs, bias)
         gradient = scores + intercept[:, None] - labels
-        free = (side == 0) & (costs > 0)
-        energy = weight.square().sum(1) / 2
-        stretch, primal = _best_stretch(energy, 1 + labels * gradient, costs, free, rounding)
-        previous, dual = dual, (labels * coefficients).sum(1) - energy - intercept * coefficients.sum(1)
+        free = (run.side == 0) & (costs > 0)
+        stretch, primal = _best_stretch(
+            run.weight.square().sum(1) / 2, 1 + labels * gradient, costs, free, rounding
+        )
+        energy = rows.combine(problems, coefficients).square().sum(1) / 2
+        dual = (labels * coefficients).sum(1) - energy - intercept * coefficients.sum(1)
         gap = ((primal - dual) / primal).abs()
-        current = Solution(weight * stretch[:, None], intercept * stretch, gap, coefficients, free, brackets)
+        current = Solution(
+            run.weight * stretch[:, None], intercept * stretch, gap, coefficients, free, brackets
+        )
         best = current if best is None else put_rows(best, problems, current)
 
-        stalls += dual - previous <= tol * tol * primal + rounding * primal
+        flat = dual - run.dual <= FLAT[rows.own.dtype] * dual.abs()
+        stalls = (run.stalls + (gap > run.gap / 2)) * flat
         keep = (gap > tol) & (stalls < MAX_STALLS)
         if not keep.any():
             break
-        state = (problems, labels, costs, low, high, coefficients, side, gradient, dual, stalls, guess_first)
-        problems, labels, costs, low, high, coefficients, side, gradient, dual, stalls, guess_first = (
-            take_rows(each, keep) for each in state
+        # A working set that is nearly all support says that much more support is to come.
+        full = ((coefficients != 0) & chosen).sum(1) >= FULL_SHARE * chosen.sum(1)
+        intake = run.intake * torch.where(full, FAST_GROWTH, INTAKE_GROWTH)
+        run = take_rows(
+            run._replace(
+                gradient=gradient,
+                dual=dual.maximum(run.dual),
+                gap=gap.minimum(run.gap),
+                stalls=stalls,
+                intake=intake,
+            ),
+            keep,
         )
+        if round_ == 0 and FEW_FEATURES < rows.shape[2] <= MANY_FEATURES and full[keep].any():
+            run = _leap(rows, run, full[keep], bias)
+        chosen = _choose(run)
     assert best is not None
     return best
 
 
-def _first_ranking(rows: Rows, labels: Tensor, costs: Tensor) -> Tensor:
-    """Scores along the difference of the class means."""
-    problems = torch.arange(len(labels), device=labels.device)
-    positive, negative = costs * (labels > 0), costs * (labels < 0)
-    shares = [part / part.sum(1, keepdim=True).clamp(min=1e-300) for part in (positive, negative)]
-    return rows.scores(problems, rows.combine(problems, shares[0] - shares[1]))
+def _begin(rows: Rows, labels: Tensor, costs: Tensor) -> tuple[_Run, Tensor]:
+    """The run at zero, and its first working set [B, N]."""
+    problems, real, few_features = (
+        torch.arange(len(costs), device=costs.device),
+        costs > 0,
+        rows.shape[2] <= FEW_FEATURES,
+    )
+    zero = torch.zeros_like(costs[:, 0])
+    side, hard = -labels.to(torch.int8), torch.full_like(real[:, 0], few_features)
+    run = _Run(
+        problems,
+        labels,
+        costs,
+        costs * 0,
+        costs.new_zeros(len(costs), rows.shape[2]),
+        side,
+        -labels,
+        zero,
+        zero + 1,
+        zero,
+        zero + FIRST_INTAKE,
+        hard,
+    )
+    if few_features or real.sum(1).max() <= FEW_ROWS:
+        return run, real
+    return run, _choose(run._replace(gradient=rank_by_mean_difference(rows, labels, costs)))
 
 
-def _choose(gradient: Tensor, side: Tensor, costs: Tensor, intake: int, all_violate: bool = False) -> Tensor:
-    """The working set [B, N]: the free rows, and the worst violators among those that can rise and can fall."""
-    chosen = (side == 0) & (costs > 0)
-    ranks = torch.arange(intake, device=side.device)
+def _leap(rows: Rows, run: _Run, wanted: Tensor, bias: bool) -> _Run:
+    """Take gradient steps in the `wanted` [A] problems, and keep those that gained."""
+    at = wanted.nonzero()[:, 0]
+    some = take_rows(run, at)
+    low, high = _bounds(some.labels, some.costs)
+    coefficients = gradient_ascent(rows, some.problems, some.labels, low, high, some.coefficients, bias)
+    weight = rows.combine(some.problems, coefficients)
+    scores = rows.scores(some.problems, weight)
+    gradient = scores + _best_bias(scores, some.labels, some.costs, bias)[0][:, None] - some.labels
+    side = (coefficients >= high).to(torch.int8) - (coefficients <= low).to(torch.int8)
+    # At most D + 1 rows end up free. With many more, the classes overlap heavily.
+    near = ((side == 0) & (some.costs > 0)).sum(1) <= CROWDED * rows.shape[2]
+    moved = some._replace(
+        coefficients=coefficients,
+        weight=weight,
+        side=side,
+        gradient=gradient,
+        hard=~near,
+        intake=some.intake * 0 + FIRST_INTAKE,
+    )
+    better = (some.labels * coefficients).sum(1) - weight.square().sum(1) / 2 > some.dual
+    return put_rows(run, at, choose(better, moved, some))
+
+
+def _choose(run: _Run) -> Tensor:
+    """The working set [A, N]: the free rows, and the worst violators among those that can rise and can fall."""
+    real = run.costs > 0
+    chosen = (run.side == 0) & real
+    # An interior-point solve costs as much as many rounds, so a hard problem gets a wide set, violators or not.
+    hard, intake = run.hard[:, None], torch.where(run.hard, HARD_INTAKE * run.intake, run.intake)[:, None]
+    ranks = torch.arange(int(intake.max().clamp(max=real.shape[1])), device=real.device)
     for bound in (-1, 1):
-        violation = (gradient * bound).masked_fill((side != bound) | (costs == 0), -torch.inf)
-        worst = violation.topk(intake)
-        wanted = intake if all_violate else (worst.values > 0).sum(1, keepdim=True) + SPARE_ROWS
-        chosen |= torch.zeros_like(chosen).scatter_(
-            1, worst.indices, (ranks < wanted) & (worst.values > -torch.inf)
-        )
+        worst = (run.gradient * bound).masked_fill((run.side != bound) | ~real, -torch.inf).topk(len(ranks))
+        wanted = hard | (ranks < (worst.values > 0).sum(1, keepdim=True) + SPARE_ROWS)
+        admitted = wanted & (ranks < intake.floor()) & worst.values.isfinite()
+        chosen |= torch.zeros_like(chosen).scatter_(1, worst.indices, admitted)
     return chosen
+
+
+def _improve(rows: Rows, run: _Run, chosen: Tensor, bias: bool) -> _Run:
+    """Solve each problem exactly on its `chosen` rows."""
+    low, high = _bounds(run.labels, run.costs)
+    reach = run.costs * TRUST_SHRINK ** run.stalls[:, None]
+    down, up = low - run.coefficients, high - run.coefficients
+    least, most = down.maximum(-reach), up.minimum(reach)
+    steps, side, hard = torch.zeros_like(low), run.side.clone(), run.hard.clone()
+    for group in _similar_sizes(chosen.sum(1), rows.shape[2]):
+        index, real = pack(chosen[group], SHAPE_STEP)
+        kernel = build_kernel(rows, run.problems[group], index, real, bias)
+        at = (group[:, None], index)
+        now, slope = run.coefficients[at] * real, run.gradient[at]
+        subproblem = Subproblem(kernel, slope, least[at] * real, most[at] * real, now)
+        guess = side[at].masked_fill(slope * side[at] > 0, 0)
+        found, easy = solve_subproblem(subproblem, guess, ~hard[group], bias)
+        inside = (at[0].expand_as(real)[real], index[real])
+        steps[inside], side[inside] = found.step[real], found.side[real]
+        # The active set cycles for good where the free rows nearly span the features.
+        hard[group] = ~easy & (2 * ((found.side == 0) & real).sum(1) > rows.shape[2])
+    side.masked_fill_(torch.where(side < 0, down < least, up > most), 0)
+    weight = run.weight + rows.combine(run.problems, steps)
+    return run._replace(
+        coefficients=(run.coefficients + steps).clamp(low, high), weight=weight, side=side, hard=hard
+    )
+
+
+def _similar_sizes(sizes: Tensor, features: int) -> Iterator[Tensor]:
+    """Groups of problems whose working sets of `sizes` [A] rows pad well and fit in memory together."""
+    ordered, order = sizes.sort(descending=True, stable=True)
+    start, counts = 0, ordered.tolist()
+    while start < len(counts):
+        count = block_size(kernel_bytes(counts[start], features) * 2, sizes.device)
+        yield order[start : start + count]
+        start += count
+
+
+def _bounds(labels: Tensor, costs: Tensor) -> tuple[Tensor, Tensor]:
+    return (labels * costs).clamp(max=0), (labels * costs).clamp(min=0)
 
 
 def _best_bias(scores: Tensor, labels: Tensor, costs: Tensor, bias: bool) -> tuple[Tensor, Tensor]:

@@ -14,9 +14,9 @@ from torch import Tensor
 from gazesim.records import put_rows, take_rows
 from gazesim.svm.kernels import Kernel
 
-# Active-set runs that settle at all nearly always do so within this many steps.
-ACTIVE_SET_STEPS = 12
-POLISH_STEPS = 4
+# Factorisations in an active-set run (one that settles at all nearly always does so in 20), and solves with each
+# factor, which remove the ridge's damping. Polishing meets the worst-conditioned problems.
+ACTIVE_SET_EFFORT, POLISH_EFFORT = (20, 2), (4, 5)
 INTERIOR_STEPS = 80
 # The interior-point method stops at this complementarity, relative to the sum of the dual variables.
 INTERIOR_GAP = 1e-10
@@ -49,17 +49,17 @@ def solve_subproblem(
 ) -> tuple[Iterate, Tensor]:
     """The optimum, and where [B] the active-set method found it alone, starting from `side` if `guess_first`."""
     start = Iterate(torch.zeros_like(problem.low), torch.zeros_like(problem.low[:, :1]), side)
-    best, settled = _active_set(problem, start, guess_first, bias, ACTIVE_SET_STEPS)
+    best, settled = _active_set(problem, start, guess_first, bias, *ACTIVE_SET_EFFORT)
     hard = (~settled).nonzero()[:, 0]
     if len(hard):
         rest = take_rows(problem, hard)
-        polished, _ = _active_set(rest, _interior_point(rest, bias), ~settled[hard], bias, POLISH_STEPS)
+        polished, _ = _active_set(rest, _interior_point(rest, bias), ~settled[hard], bias, *POLISH_EFFORT)
         best = put_rows(best, hard, polished)
     return best, settled
 
 
 def _active_set(
-    problem: Subproblem, start: Iterate, wanted: Tensor, bias: bool, steps: int
+    problem: Subproblem, start: Iterate, wanted: Tensor, bias: bool, steps: int, passes: int
 ) -> tuple[Iterate, Tensor]:
     """The exact optimum where the active set settles, `start` elsewhere, and which is which [B]."""
     best, settled = start, torch.zeros_like(wanted)
@@ -76,17 +76,21 @@ def _active_set(
         step = torch.where(free, step.clamp(low, high), torch.where(side > 0, high, low))
         solve = kernel.factorise(free / kernel.ridge, bias)
         residual = kernel.times(step) + gradient + shift
-        # The second pass removes most of the ridge's damping.
-        for _ in range(2):
+        for _ in range(passes):
             more_step, more_shift = solve(-residual, -step.sum(1, keepdim=True))
             step, shift = step + more_step, shift + more_shift
             residual = kernel.times(step) + gradient + shift
         released = (residual * side > MARGIN_SLACK) & (low < high)
         blocked = (step > high).to(side.dtype) - (step < low).to(side.dtype)
-        side = side.masked_fill(released, 0) + blocked
+        drift = step.sum(1, keepdim=True) * bias
+        balanced = drift.abs() <= INTERIOR_GAP * (origin + step).abs().sum(1, keepdim=True)
+        if not balanced.all():
+            # With every row pinned nothing can restore the sum: free the one that does so at the least loss.
+            gain = (residual * side).masked_fill((side * drift <= 0) | (low == high), -torch.inf)
+            released |= (gain == gain.amax(1, keepdim=True)) & gain.isfinite() & ~balanced
         keep = (released | (blocked != 0)).any(1)
-        drift = step.sum(1).abs() * bias
-        done = ~keep & (drift <= INTERIOR_GAP * (origin + step).abs().sum(1)) & step.isfinite().all(1)
+        side = side.masked_fill(released, 0) + blocked
+        done = ~keep & balanced[:, 0] & step.isfinite().all(1)
         best = put_rows(best, running[done], Iterate(step[done], shift[done], side[done]))
         settled[running[done]] = True
     return best, settled

@@ -1,0 +1,72 @@
+"""Cheap first guesses at an SVM's support, which save the exact solver most of its rounds."""
+
+import torch
+from torch import Tensor
+
+from gazesim.svm.budget import block_size
+from gazesim.svm.rows import Rows
+
+# Projected-gradient steps. By then, on problems of 430 x 128, more steps cost more than they save.
+GRADIENT_STEPS = 24
+# Every step passes over the rows twice, so they go in blocks that the last-level cache can hold.
+CACHED_BLOCKS = 4
+
+
+def rank_by_mean_difference(rows: Rows, labels: Tensor, costs: Tensor) -> Tensor:
+    """A stand-in [B, N] for the gradient at zero, where every row violates its margin equally.
+
+    It puts first the rows that lie nearest the other class, along the difference of the class means.
+    """
+    positive, negative = costs * (labels > 0), costs * (labels < 0)
+    scores = rows.gram_times(
+        positive / positive.sum(1, keepdim=True) - negative / negative.sum(1, keepdim=True)
+    )
+    return scores - labels * (1 + 2 * (scores * (costs > 0)).abs().amax(1, keepdim=True))
+
+
+def gradient_ascent(
+    rows: Rows, problems: Tensor, labels: Tensor, low: Tensor, high: Tensor, start: Tensor, bias: bool
+) -> Tensor:
+    """Better feasible coefficients [A, N] than `start`, by projected gradient steps.
+
+    The steps have the Barzilai-Borwein length and are not monotone, so the best iterate is kept.
+    """
+    size = CACHED_BLOCKS * block_size(rows.own[0].nbytes + 16 * labels[0].nbytes, labels.device)
+    blocks = [slice(first, first + size) for first in range(0, len(labels), size)]
+    return torch.cat(
+        [_ascend(rows.select(problems[at]), labels[at], low[at], high[at], start[at], bias) for at in blocks]
+    )
+
+
+def _ascend(rows: Rows, labels: Tensor, low: Tensor, high: Tensor, current: Tensor, bias: bool) -> Tensor:
+    slope, support = labels - rows.gram_times(current), current != 0
+    shift = (slope * support).sum(1, keepdim=True) / support.sum(1, keepdim=True).clamp(min=1) * bias
+    length = _step_length(current, labels - slope, torch.ones_like(shift))
+    best, best_value = current, (current * (labels + slope)).sum(1, keepdim=True)
+    for _ in range(GRADIENT_STEPS):
+        aim = current.addcmul(length, slope - shift)
+        for _ in range(2 * bias):
+            # Newton's method on the multiplier of sum(beta) = 0, which changes little from step to step.
+            clamped = aim.clamp(low, high)
+            excess = clamped.sum(1, keepdim=True) / ((clamped == aim).sum(1, keepdim=True) + 1)
+            aim, shift = aim - excess, shift + excess / length
+        moved = aim.clamp(low, high)
+        new_slope = labels - rows.gram_times(moved)
+        length = _step_length(moved - current, slope - new_slope, length)
+        current, slope = moved, new_slope
+        value = (current * (labels + slope - 2 * shift)).sum(1, keepdim=True)
+        best, best_value = torch.where(value > best_value, current, best), value.fmax(best_value)
+    return _balance(best) if bias else best
+
+
+def _step_length(step: Tensor, curved: Tensor, otherwise: Tensor) -> Tensor:
+    curvature = (step * curved).sum(1, keepdim=True)
+    return torch.where(curvature > 0, step.square().sum(1, keepdim=True) / curvature, otherwise)
+
+
+def _balance(coefficients: Tensor) -> Tensor:
+    """Make the coefficients sum to zero by lowering those of the heavier class, the smallest first."""
+    excess = coefficients.sum(1, keepdim=True)
+    sizes, order = (coefficients * excess.sign()).clamp(min=0).sort(1)
+    cuts = (excess.abs() - (sizes.cumsum(1) - sizes)).clamp(min=0).minimum(sizes)
+    return coefficients.scatter_add(1, order, -cuts * excess.sign())
