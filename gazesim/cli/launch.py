@@ -18,6 +18,10 @@ from gazesim.cli.job import Job, choose_folder
 from gazesim.errors import InputError
 
 
+class _Refusal(BaseException):
+    """Carries bad input out through Hydra, which adds a message of its own to any `Exception`."""
+
+
 def launch(command: ModuleType, arguments: Namespace, overrides: list[str]) -> None:
     """Run `command` under the config that shares its name."""
     name = command.__name__.rpartition(".")[2]
@@ -26,7 +30,10 @@ def launch(command: ModuleType, arguments: Namespace, overrides: list[str]) -> N
 
     def task(config: DictConfig) -> None:
         own = folder / str(HydraConfig.get().job.num) if arguments.multirun else folder
-        run(Job(arguments, config, own))
+        try:
+            run(Job(arguments, config, own))
+        except (InputError, OSError, OmegaConfBaseException) as error:
+            raise _Refusal(str(error)) from error
 
     flags = ["--multirun"] * arguments.multirun
     if arguments.config_dir:
@@ -36,6 +43,8 @@ def launch(command: ModuleType, arguments: Namespace, overrides: list[str]) -> N
     with patch.object(sys, "argv", ["gazesim", *flags, *overrides]), patch.dict(os.environ, environment):
         try:
             hydra.main("pkg://gazesim.conf", name, version_base="1.3")(task)()
+        except _Refusal as refusal:
+            raise InputError(str(refusal)) from refusal
         except (HydraException, OmegaConfBaseException) as error:
             reason = str(error).split("Config search path")[0].split("See https://")[0]
             raise InputError(f"Bad configuration: {' '.join(reason.split())}") from error

@@ -75,6 +75,5 @@ def _checksum(tensors: Mapping[str, Tensor], settings: str) -> str:
     crc = zlib.crc32(settings.encode())
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(f"{name}{list(tensor.shape)}".encode(), crc)
-        if tensor.numel():
-            crc = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, crc)
+        crc = zlib.crc32(tensor.numpy().tobytes(), crc)
     return str(crc)
