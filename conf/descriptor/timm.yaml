@@ -11,4 +11,5 @@ size: 160
 mean: [0.485, 0.456, 0.406] # ImageNet's
 std: [0.229, 0.224, 0.225]
 unit_length: true
-threshold: -0.3 # measured for this network only: with another, set null and run `gazesim calibrate`
+reach: .inf # it cannot sort the faces of a clip into people
+threshold: -0.227 # measured for this network only: with another, set null and run `gazesim calibrate`

@@ -35,13 +35,11 @@ def run(job: Job) -> None:
 
     print(f"Calibrated on {report.clips} clips of {report.people} people. Score: {calibration.method}.")
     print(f"Threshold {calibration.threshold:.3f}, for a false-accept rate of {calibration.far:g}.")
-    print(f"Held-out people: {report.false_accepts:.2%} of {report.wrong_pairs} wrong pairs are accepted.")
+    print(f"Held out: {report.false_accepts:.2%} of {report.wrong_pairs} wrong pairs are accepted.")
     if report.false_rejects is None:
         notice("Nobody has two clips, so false rejects are unmeasured and stacking was not tried.")
     else:
-        print(
-            f"Held-out people: {report.false_rejects:.2%} of {report.matching_pairs} matching pairs are refused."
-        )
+        print(f"Held out: {report.false_rejects:.2%} of {report.matching_pairs} matching pairs are refused.")
     if math.comb(report.people, 2) * calibration.far < 1:
         notice(f"{report.people} people are too few to confirm that rate: the threshold is extrapolated.")
     print(f"Use it with --calibration {path}")

@@ -13,7 +13,8 @@ import torch
 from gazesim.data.store import replacing
 from gazesim.errors import InputError
 
-# Seconds of silence after which a server counts as unreachable, so that a blocked network does not hang a run.
+# Seconds of silence after which a server counts as unreachable, so that a blocked network does not hang a
+# run.
 TIMEOUT = 20
 
 
@@ -25,20 +26,29 @@ class ModelFile(NamedTuple):
     sha256: str
 
 
-def fetch(model: ModelFile) -> Path:
-    """The path of `model`: in the folder `GAZESIM_MODELS`, or else in torch hub's cache, downloaded if needed."""
-    cached = Path(torch.hub.get_dir(), "checkpoints", model.name)
+def find(model: ModelFile) -> Path | None:
+    """The path of `model` in the folder `GAZESIM_MODELS`, or else in torch hub's cache, or None."""
     folder = os.environ.get("GAZESIM_MODELS")
-    for path in ([Path(folder, model.name).expanduser()] if folder else []) + [cached]:
-        if path.is_file():
-            if not _is_intact(model, path.read_bytes()):
-                raise InputError(f"{path} does not match its checksum: delete it, or get it from {model.url}")
-            return path
+    places = [Path(folder, model.name).expanduser()] if folder else []
+    return next((path for path in (*places, _cached(model)) if path.is_file()), None)
+
+
+def fetch(model: ModelFile) -> Path:
+    """The path of `model`, whose checksum has been checked. It is downloaded if `find` has no copy."""
+    if path := find(model):
+        if not _is_intact(model, path.read_bytes()):
+            raise InputError(f"{path} does not match its checksum: delete it, or get it from {model.url}")
+        return path
+    cached = _cached(model)
     content = _download(model)
     cached.parent.mkdir(parents=True, exist_ok=True)
     with replacing(cached) as temporary:
         temporary.write_bytes(content)
     return cached
+
+
+def _cached(model: ModelFile) -> Path:
+    return Path(torch.hub.get_dir(), "checkpoints", model.name)
 
 
 def _download(model: ModelFile) -> bytes:

@@ -19,8 +19,9 @@ PITCH_FIT = (13.0, -462.0, -1051.0, -341.0)
 def aligned_windows(landmarks: Tensor) -> Tensor:
     """The windows [N, 5] in which faces with `landmarks` [N, 5, 2] stand upright at a common size.
 
-    This is the least-squares similarity onto `FRONTAL`, except for its scale. A profile brings the eyes together,
-    which alone would zoom in, so the scale is averaged with that of the distance from eyes to mouth.
+    This is the least-squares similarity onto `FRONTAL`, except for its scale. A profile brings the eyes
+    together, which alone would zoom in, so the scale is averaged with that of the distance from eyes to
+    mouth.
     """
     head = torch.view_as_complex(landmarks.new_tensor(FRONTAL))
     points = torch.view_as_complex(landmarks.contiguous())
@@ -34,9 +35,10 @@ def aligned_windows(landmarks: Tensor) -> Tensor:
 def head_pose(landmarks: Tensor, windows: Tensor) -> Tensor:
     """Yaw, pitch and roll [N, 3] in degrees of faces with `landmarks` [N, 5, 2] and aligned `windows` [N, 5].
 
-    Positive angles turn the face to the image's left, lift it, and tilt it clockwise. The nose leaves the middle
-    as the head turns, and on a head that is both turned and lifted the lines of the eyes and the mouth slope.
-    A rigid 3-D fit does worse on pitch, because the detector pulls its landmarks towards their usual places.
+    Positive angles turn the face to the image's left, lift it, and tilt it clockwise. The nose leaves the
+    middle as the head turns, and on a head that is both turned and lifted the lines of the eyes and the mouth
+    slope. A rigid 3-D fit does worse on pitch, because the detector pulls its landmarks towards their usual
+    places.
     """
     x, y = to_own(landmarks, windows).unbind(-1)
     turn, slope = x[:, 2], y[:, 1] - y[:, 0] + y[:, 4] - y[:, 3]

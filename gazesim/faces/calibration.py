@@ -1,7 +1,7 @@
 """Fitting the face score and its threshold to a set of known people.
 
-Every choice is made on held-out people. They are dealt into groups, and each two groups are scored by a model of
-the rest, so that every wrong pair is met as strangers would be.
+Every choice is made on held-out people. They are dealt into groups, and each two groups are scored by a model
+of the rest, so that every wrong pair is met as strangers would be.
 """
 
 import math
@@ -33,24 +33,27 @@ DEFAULT_FALSE_ACCEPT_RATE = 0.001
 MIN_PEOPLE = 4
 # With five groups, each held-out model sees three fifths of the people.
 GROUPS = 5
-# Held-out people of a group, and clips of a person, at most. They give up to 30,000 wrong pairs for each two groups.
+# Held-out people of a group, and clips of a person, at most. They give up to 30,000 wrong pairs for each two
+# groups.
 PEOPLE_PER_GROUP, CLIPS_PER_PERSON = 16, 12
 # The stack is kept if it puts right this share of the misordered held-out pairs, and this much AUC.
 MIN_SHARE, MIN_GAIN = 0.1, 0.002
 # Pairs of each kind that train the stack, at most. It has three weights.
 STACK_PAIRS = 600
+# Only copies of one clip are this near. Such a wrong pair would set a threshold that nobody passes.
+COPY_DISTANCE = 1e-4
 
 
 @dataclass(frozen=True)
 class Report:
-    """What a calibration was fitted on and, for held-out people, how it did. None needs two clips of a person."""
+    """What a calibration was fitted on, and how it did on held-out people."""
 
     people: int
     clips: int
     wrong_pairs: int
     matching_pairs: int
     false_accepts: float
-    false_rejects: float | None
+    false_rejects: float | None  # None, like the AUCs, unless somebody has two clips
     plain_auc: float | None
     stacked_auc: float | None  # also None where the plain score left the stack nothing to gain
 
@@ -68,8 +71,8 @@ class _Trial(NamedTuple):
 class Calibration:
     """A score that is minus a distance, and the `threshold` at which wrong pairs pass at the rate `far`.
 
-    The plain distance is that of `PoseMetric`. `stack`, where it helps, is the weights and the bias [4] that make
-    a better log distance from the plain one, MBGS and SVM-minus.
+    The plain distance is that of `PoseMetric`. `stack`, where it helps, is the weights and the bias [4] that
+    make a better log distance from the plain one, MBGS and SVM-minus.
     """
 
     scorer: Scorer
@@ -98,6 +101,10 @@ class Calibration:
         trials = _hold_out(clips, owners)
         same = torch.cat([trial.same for trial in trials])
         plain = logs = torch.cat([trial.scorer.log_distances(clips, trial.pairs) for trial in trials])
+        if (plain[~same] <= math.log(COPY_DISTANCE)).any():
+            raise InputError(
+                "One clip is filed under two different names: give each clip to one person only."
+            )
         stack, stacked_auc, plain_auc = None, None, _auc(plain, same) if same.any() else None
         if plain_auc is not None and plain_auc < 1 - MIN_GAIN:
             weights, stacked = _try_stack(clips, trials, plain)
@@ -105,8 +112,10 @@ class Calibration:
             if stacked_auc and stacked_auc - plain_auc >= max(MIN_GAIN, MIN_SHARE * (1 - plain_auc)):
                 stack, logs = weights, stacked
 
-        tested = min(len(numbers), GROUPS * PEOPLE_PER_GROUP)
-        threshold, plain_threshold = (threshold_for(each[~same], far, tested) for each in (logs, plain))
+        # A mean over many sittings is nearer to strangers than a clip is, and the rate must hold for it too.
+        shift = _pooled_log_distances(clips, owners, trials) - plain[~same]
+        plain_threshold = _threshold(plain[~same], shift, far, len(numbers))
+        threshold = _threshold(logs[~same], shift * (1 if stack is None else stack[0]), far, len(numbers))
         accepted = (logs <= math.log(-threshold)).float()
         errors = float(accepted[~same].mean()), float(1 - accepted[same].mean()) if same.any() else None
         report = Report(
@@ -159,7 +168,7 @@ class Calibration:
 
     @classmethod
     def load(cls, path: str | Path) -> "Calibration":
-        """A stored calibration, on the CPU. `path` is its file, or the folder that `gazesim calibrate` wrote."""
+        """A stored calibration, on the CPU, from its file or the folder that `gazesim calibrate` wrote."""
         tensors, settings = load_tensors(Path(path, FILE_NAME) if Path(path).is_dir() else path, KIND)
         metric = PoseMetric(*(tensors[f"scorer.metric.{part}"] for part in PoseMetric._fields))
         scorer = Scorer(metric, *(tensors[f"scorer.{part}"] for part in Scorer._fields[1:]))
@@ -213,6 +222,18 @@ def _hold_out(clips: Clips, owners: Tensor) -> list[_Trial]:
     return trials
 
 
+def _pooled_log_distances(clips: Clips, owners: Tensor, trials: list[_Trial]) -> Tensor:
+    """For each wrong pair of the trials, the log distance between all that is known of its two people."""
+    ordered = clips.select(owners.argsort(stable=True))
+    people = Clips(ordered.features, owners[clips.owner].bincount(), ordered.pose)
+    return torch.cat([own.scorer.log_distances(people, owners[own.pairs[~own.same]]) for own in trials])
+
+
+def _threshold(wrong: Tensor, shift: Tensor, far: float, people: int) -> float:
+    tested = min(people, GROUPS * PEOPLE_PER_GROUP)
+    return max(threshold_for(wrong, far, tested), threshold_for(wrong + shift, far, tested))
+
+
 def _try_stack(clips: Clips, trials: list[_Trial], plain: Tensor) -> tuple[Tensor | None, Tensor]:
     """The stack of all trials, and each trial's log distances under a stack that met none of its people."""
     others = torch.cat([trial.scorer.background_scores(clips, trial.pairs) for trial in trials])
@@ -228,7 +249,7 @@ def _try_stack(clips: Clips, trials: list[_Trial], plain: Tensor) -> tuple[Tenso
 
 
 def _fit_stack(scores: Tensor, same: Tensor) -> Tensor | None:
-    """Weights and bias [4] under which wrong pairs keep the mean and deviation of their plain log distance."""
+    """Weights and bias [4] that leave the wrong pairs' log distances their mean and deviation."""
     if min(int(same.sum()), int((~same).sum())) < scores.shape[1]:
         return None
     rows = torch.cat([spread(kind.nonzero()[:, 0], STACK_PAIRS) for kind in (same, ~same)])

@@ -26,7 +26,8 @@ from gazesim.tracking import Tracker
 SAMPLE_RATE = 4
 # A header can state any frame rate, so no more frames than this are passed over at first.
 MAX_STEP = 15
-# The interval doubles after each this many frames, so that an hour costs seven times as much as half a minute.
+# The interval doubles after each this many frames, so that an hour costs seven times as much as half a
+# minute.
 SAMPLES_PER_DOUBLING = 120
 # Images of a folder that are looked at, and faces kept for a clip, both evenly spaced.
 MAX_STILLS, MAX_FACES = 48, 64
@@ -112,7 +113,7 @@ class FaceReader:
             )
             raise NoFaceError(" ".join([f"{name} has no usable face: {reason}.", *problems]))
 
-        people = group_by_person(features, views.sightings.targets, views.frames, self.descriptor.threshold)
+        people = group_by_person(features, views.sightings.targets, views.frames, self.descriptor.reach)
         prominence = torch.zeros_like(views.prominence).index_add_(0, people, views.prominence)
         rows = spread((people == prominence.argmax()).nonzero()[:, 0], MAX_FACES)
         own = take_rows(views, rows)

@@ -9,8 +9,8 @@ from gazesim.geometry import cell_centres
 
 # A thumbnail has this many cells a side, each the mean of a few sampled pixels a side.
 CELLS, SAMPLES = 16, 3
-# A change is abrupt above both a floor and a multiple of the recent changes. In the GRID clips a talking face changes
-# by at most 0.07 in a fifth of a second, and by at least 0.26 when another takes its place.
+# A change is abrupt above both a floor and a multiple of the recent changes. In the GRID clips a talking face
+# changes by at most 0.07 in a fifth of a second, and by at least 0.26 when another takes its place.
 FLOOR, RATIO = 0.15, 5.0
 # Above this it is abrupt however lively the video has been, as in a folder of unrelated photographs.
 CEILING = 0.5

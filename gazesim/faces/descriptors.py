@@ -1,7 +1,8 @@
 """Descriptors: any network that turns face crops into vectors, with what it takes to compare its output."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,13 +18,17 @@ CHUNK = {"cpu": 12, "cuda": 512}
 FALSE_ACCEPT_RATE = 0.005
 # Signatures of one descriptor differ by less than this share between devices, precisions and releases.
 SIGNATURE_TOLERANCE = 0.05
-# Network, crop side, threshold, and whether it needs landmark alignment. `benchmarks.face_verification` measures
-# the thresholds on Pointing'04 (Gourier, Hall and Crowley 2004).
-PRESETS = {
-    "dlib": (FaceResNet, 150, -0.43, True),
-    "lbp": (lbp.LBP, 100, -1.0, False),
-    "cslbp": (lbp.CSLBP, 100, -1.0, False),
-    "fplbp": (lbp.FPLBP, 100, -1.0, False),
+# Within a clip, faces are taken for one person up to this multiple of the verdict's distance.
+REACH_RATIO = 1.25
+# `benchmarks.face_verdicts` measures the thresholds on Pointing'04 (Gourier, Hall and Crowley 2004). dlib's
+# reach is under the 0.6 at which its maker separates two photographs. Texture changes more with pose than
+# with the person.
+_TEXTURE: dict[str, Any] = {"size": 100, "reach": math.inf, "aligned": False}
+PRESETS: dict[str, tuple[type[nn.Module], dict[str, Any]]] = {
+    "dlib": (FaceResNet, {"size": 150, "threshold": -0.43, "reach": 0.54}),
+    "lbp": (lbp.LBP, {"threshold": -1.31, **_TEXTURE}),
+    "cslbp": (lbp.CSLBP, {"threshold": -1.03, **_TEXTURE}),
+    "fplbp": (lbp.FPLBP, {"threshold": -1.62, **_TEXTURE}),
 }
 
 
@@ -39,17 +44,20 @@ class Signature(NamedTuple):
         if own.shape != given.shape or (own - given).norm() > SIGNATURE_TOLERANCE * own.norm():
             difference = f"descriptor={self.name}" if self.name != other.name else "other weights or settings"
             raise InputError(
-                f"{owner} was made with {difference}, and cannot be mixed with this descriptor ({other.name}): "
-                "use the one that made it, or make it again."
+                f"{owner} was made with {difference}, and cannot be mixed with this descriptor "
+                f"({other.name}): use the one that made it, or make it again."
             )
 
 
 class Descriptor(nn.Module):
     """Face crops [N, 3, H, W], RGB in 0..1, to vectors [N, D], through any `network`.
 
-    Crops are resized to `size` and standardised with `mean` and `std`, one value or three. Two clips' plain score
-    is minus the distance between their mean vectors, and from `threshold` up they show one person. Without a
-    threshold, verdicts need a calibration. `aligned=False` gives the network a data set's crops as they come.
+    Args:     size, mean, std: crops are resized to `size` and standardised with one value or three.
+    unit_length: whether to scale the network's output to length 1.     threshold: the lowest score, which is
+    minus the distance between two clips' mean vectors, that counts as         one person. Without it,
+    verdicts need a calibration.     reach: the distance beyond which a face in a clip is taken for somebody
+    else's. By default it is         `REACH_RATIO` times the threshold's.     aligned: false to give the
+    network a data set's crops as they come.
     """
 
     mean: Tensor
@@ -65,6 +73,7 @@ class Descriptor(nn.Module):
         std: float | Sequence[float] = 1.0,
         unit_length: bool = False,
         threshold: float | None = None,
+        reach: float | None = None,
         aligned: bool = True,
     ) -> None:
         super().__init__()
@@ -72,6 +81,7 @@ class Descriptor(nn.Module):
             raise InputError(f"A score is minus a distance, so a threshold is below 0, not {threshold}.")
         self.network, self.size, self.name = network.eval(), size, name
         self.unit_length, self.threshold, self.aligned = unit_length, threshold, aligned
+        self.reach = reach or (math.inf if threshold is None else -REACH_RATIO * threshold)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
 
@@ -80,10 +90,9 @@ class Descriptor(nn.Module):
         """The descriptor `dlib`, `lbp`, `cslbp` or `fplbp`, with its own threshold unless one is given."""
         if name not in PRESETS:
             raise InputError(f"Unknown descriptor {name!r}. Choose from: {', '.join(PRESETS)}.")
-        network, size, own, aligned = PRESETS[name]
-        return cls(
-            network(), size, name=name, threshold=own if threshold is None else threshold, aligned=aligned
-        )
+        network, options = PRESETS[name]
+        options = options if threshold is None else {**options, "threshold": threshold}
+        return cls(network(), name=name, **options)
 
     @property
     def device(self) -> torch.device:

@@ -17,9 +17,10 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from gazesim.data.downloads import ModelFile, fetch
+from gazesim.faces.alignment import aligned_windows
 from gazesim.faces.windows import cut_windows, squares
 from gazesim.geometry import iou, to_frame
-from gazesim.records import map_tensors, take_rows
+from gazesim.records import map_tensors, put_rows, take_rows
 
 WEIGHTS = ModelFile(
     "yunet_final.pth",
@@ -38,6 +39,8 @@ CLOSE_SIDE, CLOSE_SPAN = 128, 1.4
 SAME_FACE_IOU = 0.3
 # Weak candidates are many and each costs a close look, so a search passes on only those above this score.
 CANDIDATE_SCORE = 0.5
+# Radians. The network sees about two thirds of a tilt, so a face beyond this gets a second, turned look.
+MAX_TILT = 0.15
 
 
 class Detections(NamedTuple):
@@ -53,8 +56,9 @@ class Detections(NamedTuple):
 class FaceDetector(nn.Module):
     """Finds the faces of a uint8 frame [H, W, 3], best first.
 
-    A search proposes boxes in a copy of the frame whose longer side is at most `search_size`, where it sees faces
-    from about 12 px. A close look at each then gives landmarks whose precision does not depend on the frame's size.
+    A search proposes boxes in a copy of the frame whose longer side is at most `search_size`, where it sees
+    faces from about 12 px. A close look at each then gives landmarks whose precision does not depend on the
+    frame's size.
     """
 
     def __init__(self, min_score: float = 0.9, search_size: int = 640) -> None:
@@ -67,6 +71,9 @@ class FaceDetector(nn.Module):
         known = frame.new_zeros(0, 4, dtype=torch.float32) if known is None else known
         boxes = self.search(frame)
         faces = self.look_closely(frame, boxes[_apart(boxes, known)])
+        roll = aligned_windows(faces.landmarks)[:, 4]
+        tilted = ((roll.abs() > MAX_TILT) & (faces.scores > CANDIDATE_SCORE)).nonzero()[:, 0]
+        faces = put_rows(faces, tilted, self.look_closely(frame, faces.boxes[tilted], roll[tilted]))
         faces = take_rows(faces, (faces.scores >= self.min_score) & _apart(faces.boxes, known))
         return take_rows(faces, _distinct(faces.boxes, faces.scores))
 
@@ -83,7 +90,7 @@ class FaceDetector(nn.Module):
             if image.shape[2:] != (height, width):
                 image = functional.interpolate(image, (height, width), mode="bilinear", antialias=True)
             shortfall = (0, max(ANCHOR_STEPS[-1] - width, 0), 0, max(ANCHOR_STEPS[-1] - height, 0))
-            faces = take_rows(self._anchors(functional.pad(image, shortfall)), 0)
+            faces = map_tensors(lambda tensor: tensor[0], self._anchors(functional.pad(image, shortfall)))
             faces = take_rows(faces, faces.scores > CANDIDATE_SCORE)
             found.append(
                 faces._replace(boxes=faces.boxes * (extent / image.new_tensor([width, height])).repeat(2))
@@ -94,8 +101,8 @@ class FaceDetector(nn.Module):
     def look_closely(self, images: Tensor, boxes: Tensor, roll: Tensor | None = None) -> Detections:
         """The face at each of `boxes` [N, 4], with a score of about 0 where there is none.
 
-        `images` is one frame [H, W, 3] or one image for each box [N, H, W, 3]. `roll` [N], in radians, turns the
-        look so that a tilted head is upright in it.
+        `images` is one frame [H, W, 3] or one image for each box [N, H, W, 3]. `roll` [N], in radians, turns
+        the look so that a tilted head is upright in it.
         """
         if not len(boxes):
             return Detections(boxes, boxes.new_zeros(0, 5, 2), boxes.new_zeros(0))
@@ -123,7 +130,8 @@ class FaceDetector(nn.Module):
         priors = _priors(*images.shape[2:], images.device).repeat(len(images), 1)
         points = decode(output["loc"].flatten(0, 1), priors, VARIANCES).view(len(images), -1, 7, 2)
         boxes = torch.cat([points[:, :, 0], points[:, :, 1] - points[:, :, 0]], -1)
-        # kornia multiplies in a predicted overlap, which is near 0.5 for many clear faces and only blurs the decision.
+        # kornia multiplies in a predicted overlap, which is near 0.5 for many clear faces and only blurs the
+        # decision.
         return Detections(boxes, points[:, :, 2:], output["conf"][..., 1])
 
 

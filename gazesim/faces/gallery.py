@@ -1,4 +1,4 @@
-"""A stored gallery of people, each with a one-sided SVM-minus model that is fitted when the gallery changes."""
+"""A stored gallery of people, each with a one-sided SVM-minus model that is fitted beforehand."""
 
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,8 +37,8 @@ class Enrolled(NamedTuple):
 class Gallery:
     """The people in the folder `path`, which the first addition creates.
 
-    Every change replaces one file under a lock, so a kill leaves the gallery as it was, and changes from several
-    processes all arrive. The gallery holds descriptors and names, and no images or paths.
+    Every change replaces one file under a lock, so a kill leaves the gallery as it was, and changes from
+    several processes all arrive. The gallery holds descriptors and names, and no images or paths.
     """
 
     def __init__(self, path: str | Path, reader: FaceReader | None = None) -> None:
@@ -49,11 +49,11 @@ class Gallery:
 
     @cached_property
     def reader(self) -> FaceReader:
-        """What turns clips into descriptors. Listing and removing need no networks, so it is built on first use."""
+        """What turns clips into descriptors. Built on first use, as listing and removing need none."""
         return self._reader or FaceReader()
 
     def add(self, name: str, *clips: Source | FaceClip) -> list[FaceClip]:
-        """Enrol `name` from `clips`, or add them to a person of that name, and return the faces that were read."""
+        """Enrol `name` from `clips`, or add them to that person, and return the faces that were read."""
         return self.add_many({name: clips})
 
     def add_many(self, people: Mapping[str, Sequence[Source | FaceClip]]) -> list[FaceClip]:

@@ -5,15 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-# Faces of one clip are taken for one person up to this multiple of the verdict's distance. For the default
-# descriptor that is 0.54, under the 0.6 at which dlib separates two photographs.
-LINK_RATIO = 1.25
-
-
-def link_distance(threshold: float | None) -> float:
-    """The distance beyond which a face is somebody else's, for a descriptor with this `threshold`."""
-    return math.inf if threshold is None else -threshold * LINK_RATIO
-
 
 def spread(rows: Tensor, most: int) -> Tensor:
     """At most `most` of `rows`, evenly spaced, with the first and the last."""
@@ -22,14 +13,14 @@ def spread(rows: Tensor, most: int) -> Tensor:
     return rows[torch.linspace(0, len(rows) - 1, most, device=rows.device).round().long()]
 
 
-def group_by_person(features: Tensor, targets: Tensor, frames: Tensor, threshold: float | None) -> Tensor:
+def group_by_person(features: Tensor, targets: Tensor, frames: Tensor, reach: float) -> Tensor:
     """A person's number [N], from 0, for each of N faces in order of time, with `features` [N, D].
 
-    A face joins the nearest person within the link distance who is not already in its frame (`frames` [N]).
-    It stays with the person of its track (`targets` [N]) while that one is near enough, so that look-alikes do not
-    mix, and leaves when a cut or the tracker has put another face in its place.
+    A face joins the nearest person within `reach` who is not already in its frame (`frames` [N]).
+    It stays with the person of its track (`targets` [N]) while that one is near enough, so that look-alikes
+    do not mix, and leaves when a cut or the tracker has put another face in its place.
     """
-    reach, values = link_distance(threshold), features.cpu()
+    values = features.cpu()
     sums, counts = torch.zeros_like(values), torch.zeros(len(values), 1)
     last_frame, person_of, people, known = torch.full((len(values),), -1), dict[int, int](), [], 0
     for value, target, frame in zip(values, targets.tolist(), frames.tolist(), strict=True):

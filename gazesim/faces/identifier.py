@@ -15,7 +15,6 @@ from gazesim.faces.calibration import Calibration
 from gazesim.faces.clips import FaceReader
 from gazesim.faces.descriptors import FALSE_ACCEPT_RATE
 from gazesim.faces.gallery import Gallery
-from gazesim.faces.grouping import link_distance
 from gazesim.faces.metric import reliability, weighted_means
 from gazesim.faces.thresholds import gallery_threshold
 from gazesim.faces.tracks import FaceFrame
@@ -41,6 +40,7 @@ class _Evidence(NamedTuple):
     """Running sums over the views of each of B tracks, and what they say."""
 
     target: Tensor  # [B]
+    views: Tensor  # [B]
     weight: Tensor  # [B]
     total: Tensor  # [B, 2, D]: of the descriptors as they are, and as the calibration corrects them
     person: Tensor  # [B]: -1 for nobody
@@ -50,9 +50,9 @@ class _Evidence(NamedTuple):
 class Identifier:
     """Scores each tracked face against `gallery`, as it was when this was made, view by view.
 
-    A face gets a name when its running mean is near enough to that person's, and that person's one-sided SVM-minus
-    model puts it on their side. Among several such people the model's confidence decides. The threshold tightens
-    as the gallery grows, so that strangers are named no more often.
+    A face gets a name when its running mean is near enough to that person's, and that person's one-sided
+    SVM-minus model puts it on their side. Among several such people the model's confidence decides. The
+    threshold tightens as the gallery grows, so that strangers are named no more often.
     """
 
     def __init__(
@@ -74,6 +74,7 @@ class Identifier:
         else:
             self.threshold = gallery_threshold(own_threshold(self.reader), FALSE_ACCEPT_RATE, people)
         self._means = weighted_means(*self._corrected(roster.features, roster.pose), roster.owners, people)
+        self._scales = self._scales_of(self._means, roster.owners.bincount().float())
         self._weight, self._bias = roster.weight, roster.bias
         self.reset()
 
@@ -92,7 +93,7 @@ class Identifier:
 
     @torch.no_grad()
     def step(self, frame: Any, time: float, look: bool = False) -> list[Identity]:
-        """Who is in the next `frame`, at `time` in seconds. `look` describes its faces even if that is not due."""
+        """Who is in the next `frame`, at `time` in seconds. `look` describes its faces even if not due."""
         faces = self.reader.faces.step(frame, time, look)
         old, evidence = self._evidence, self._blank(faces.targets)
         rows, old_rows = ((faces.targets[:, None] == old.target) & ~faces.changed[:, None]).nonzero().T
@@ -100,18 +101,16 @@ class Identifier:
         if faces.result is None:
             return []
         parts = (evidence.target, evidence.person, evidence.score, faces.result.boxes)
-        return [
-            Identity(
-                target, self.names[person] if person >= 0 else None, None if math.isnan(score) else score, box
-            )
-            for target, person, score, box in zip(
-                *(part[~faces.result.lost].tolist() for part in parts), strict=True
-            )
-        ]
+        return list(map(self._identity, *(part[~faces.result.lost].tolist() for part in parts)))
 
-    def match(self, means: Tensor, corrected: Tensor) -> tuple[Tensor, Tensor]:
-        """The person [B], or -1, and the score [B] for mean descriptors [B, D], as they are and as corrected."""
-        scores = -torch.cdist(corrected, self._means)
+    def _identity(self, target: int, person: int, score: float, box: list[float]) -> Identity:
+        name = self.names[person] if person >= 0 else None
+        return Identity(target, name, None if math.isnan(score) else score, box)
+
+    def _match(self, means: Tensor, corrected: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
+        """The person [B], or -1, and the score [B] for means [B, D], as they are and as corrected."""
+        scales = self._scales_of(corrected, views).outer(self._scales)
+        scores = -torch.cdist(corrected, self._means) / scales
         # The model is linear, so its mean confidence over a probe's frames is its confidence in their mean.
         confidence = torch.addmm(self._bias, means, self._weight.T)
         best, person = (confidence * (scores >= self.threshold)).max(-1)
@@ -129,13 +128,16 @@ class Identifier:
         old = take_rows(evidence, rows)
         # A face unlike its track so far is somebody else: after a dissolve, or a tracker that changed faces.
         distances = (features - old.total[:, 0] / old.weight[:, None]).norm(dim=-1)
-        kept = MEMORY * (distances <= link_distance(descriptor.threshold))
+        kept = MEMORY * (distances <= descriptor.reach)
         weight = kept * old.weight + weights
-        total = kept[:, None, None] * old.total + weights[:, None, None] * torch.stack(
-            [features, corrected], 1
-        )
-        answer = self.match(*(total / weight[:, None, None]).unbind(1))
-        return put_rows(evidence, rows, _Evidence(old.target, weight, total, *answer))
+        both = torch.stack([features, corrected], 1)
+        total, views = kept[:, None, None] * old.total + weights[:, None, None] * both, kept * old.views + 1
+        means = total / weight[:, None, None]
+        answer = self._match(means[:, 0], means[:, 1], views)
+        return put_rows(evidence, rows, _Evidence(old.target, views, weight, total, *answer))
+
+    def _scales_of(self, means: Tensor, counts: Tensor) -> Tensor:
+        return self.calibration.metric.scales(means, counts) if self.calibration else torch.ones_like(counts)
 
     def _corrected(self, features: Tensor, pose: Tensor) -> tuple[Tensor, Tensor]:
         if self.calibration is None:
@@ -145,7 +147,7 @@ class Identifier:
     def _blank(self, targets: Tensor) -> _Evidence:
         zeros = self._means.new_zeros(len(targets))
         total = self._means.new_zeros(len(targets), 2, self._means.shape[1])
-        return _Evidence(targets, zeros, total, torch.full_like(targets, -1), zeros + math.nan)
+        return _Evidence(targets, zeros, zeros, total, torch.full_like(targets, -1), zeros + math.nan)
 
 
 class Appearances:
@@ -156,7 +158,7 @@ class Appearances:
         self._last: list[list[float]] = []
 
     def add(self, identities: list[Identity], time: float, duration: float) -> None:
-        """Note the next frame, which is shown from `time` for `duration` seconds or until the one after it."""
+        """Note the next frame, shown from `time` until the one after it, or else for `duration` seconds."""
         for open_range in self._last:
             open_range[1] = time
         self._last = []

@@ -1,8 +1,8 @@
 """Using head pose at test time: a distance between clips from which pose and other nuisance are taken out.
 
-SVM-minus sees pose only while it trains, and its paper leaves the rest open. Here a background of known people
-teaches how a descriptor moves as one head turns. That is subtracted from every face of the clips being compared,
-at its own pose, and faces count for less the further they are turned.
+SVM-minus sees pose only while it trains, and its paper leaves the rest open. Here a background of known
+people teaches how a descriptor moves as one head turns. That is subtracted from every face of the clips being
+compared, at its own pose, and faces count for less the further they are turned.
 """
 
 from typing import NamedTuple
@@ -10,12 +10,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# Degrees. Angles are divided by this, and a face turned this far counts 1/e as much as a frontal one.
+# Degrees by which angles are divided, so that the terms of pose are about 1 in size.
 TURN = 60.0
+# A face turned by this many degrees counts 1/e as much as a frontal one. On Pointing'04, 35 to 45 do alike.
+RELIABLE_TURN = 42.0
+# The power of their distance from the background by which two faces' distance is divided. 0.3 to 1 do alike.
+COHORT_POWER = 0.5
+# The same for the noise in a mean of few faces, of which the power above already takes out a quarter.
+NOISE_POWER = 0.75
 # A term of pose that varies by less than the root of this among one person's faces is hardly fitted.
 RIDGE = 1e-3
 # Directions of variation within a person that are damped, at most.
 MAX_DIRECTIONS = 128
+TINY = torch.finfo(torch.float32).tiny
 
 
 class PoseMetric(NamedTuple):
@@ -25,6 +32,9 @@ class PoseMetric(NamedTuple):
     effect: Tensor  # [K, D]: how the descriptor moves with each term of pose
     directions: Tensor  # [R, D]: orthonormal directions in which one person's faces still vary
     damping: Tensor  # [R]: the share that is taken off each
+    centre: Tensor  # [D]: of the background's people, once corrected
+    variance: Tensor  # []: their mean squared distance from it
+    noise: Tensor  # []: the mean squared distance of a face from its own person's mean
 
     @classmethod
     def fit(cls, features: Tensor, pose: Tensor, people: Tensor) -> "PoseMetric":
@@ -36,15 +46,24 @@ class PoseMetric(NamedTuple):
         effect = torch.linalg.solve(gram, terms.T @ values)
         variances, directions = _principal_axes(values - terms @ effect)
         # Whitening, with the covariance shrunk halfway to a sphere because a few people estimate it poorly.
-        sphere = (variances.sum() / features.shape[1]).clamp(min=torch.finfo(torch.float32).tiny)
+        sphere = (variances.sum() / features.shape[1]).clamp(min=TINY)
         damping = 1 - (1 + variances / sphere).rsqrt()
+        limits = torch.stack(pose[:, :2].aminmax(dim=0))
         parts = (
-            torch.stack(pose[:, :2].aminmax(dim=0)),
+            limits,
             effect,
             directions[:MAX_DIRECTIONS],
             damping[:MAX_DIRECTIONS],
+            values[0],
+            sphere,
+            sphere,
         )
-        return cls(*(part.to(features.dtype) for part in parts))
+        metric = cls(*(part.to(features.dtype) for part in parts))
+        corrected = metric.correct(features, pose)
+        known = weighted_means(corrected, reliability(pose), people, int(people.max()) + 1)
+        variances, centre = torch.var_mean(known, 0, correction=0)
+        noise = (corrected - known[people]).square().sum(-1).mean()
+        return metric._replace(centre=centre, variance=variances.sum(), noise=noise)
 
     def correct(self, features: Tensor, pose: Tensor) -> Tensor:
         """`features` [..., D] as if every face were frontal, with the remaining nuisance damped."""
@@ -52,10 +71,21 @@ class PoseMetric(NamedTuple):
         frontal = features - _terms(pose[..., :2].clamp(*self.limits)) @ self.effect
         return frontal - (frontal @ self.directions.T * self.damping) @ self.directions
 
+    def scales(self, means: Tensor, counts: Tensor) -> Tensor:
+        """What to divide the distances by [N] for corrected `means` [N, D] of `counts` [N] faces each.
+
+        An average-looking face is near everybody, and a mean of many faces is nearer to strangers than one
+        photograph is. Both are evened out, so that one threshold serves all.
+        """
+        remoteness = (means - self.centre).square().sum(-1) + self.variance
+        unsteadiness = 1 + self.noise / (counts * self.variance).clamp(min=TINY)
+        # Both are squared distances, and each of a pair's two sides takes half.
+        return (remoteness**COHORT_POWER * unsteadiness**NOISE_POWER).clamp(min=TINY) ** 0.25
+
 
 def reliability(pose: Tensor) -> Tensor:
     """The weight [...] of faces with `pose` [..., 3] in a calibrated mean."""
-    return (pose[..., 0].clamp(-90, 90) / TURN).square().neg().exp()
+    return (pose[..., :2].clamp(-90, 90) / RELIABLE_TURN).square().sum(-1).neg().exp()
 
 
 def weighted_means(values: Tensor, weights: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -76,7 +106,7 @@ def _within(values: Tensor, people: Tensor) -> Tensor:
 
 
 def _principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Sums of squares [R], largest first, and directions [R, D], from the smaller Gram matrix of `rows` [N, D]."""
+    """Sums of squares [R], largest first, and directions [R, D] of `rows` [N, D]."""
     wide = len(rows) < rows.shape[1]
     squares, vectors = torch.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
     directions = torch.nn.functional.normalize(vectors.T @ rows) if wide else vectors.T

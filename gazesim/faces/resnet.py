@@ -19,6 +19,9 @@ WEIGHTS = ModelFile(
 CHANNEL_MEANS = (122.782, 117.001, 104.298)
 # Channels of each residual block. A block halves the resolution where it widens, and so does the last.
 WIDTHS = (32, 32, 32, 64, 64, 64, 64, 128, 128, 128, 256, 256, 256, 256)
+# Outputs of one channel, over the batch, up to which a convolution is quicker with its roles swapped
+# (measured).
+FEW_POSITIONS = 64
 
 
 class FaceResNet(nn.Module):
@@ -45,6 +48,29 @@ class FaceResNet(nn.Module):
         # Pooling first gives the same result as rectifying first, on a quarter of the values.
         features = functional.max_pool2d(self.stem(centred), 3, 2).relu_()
         return self.blocks(features).mean((2, 3)) @ self.projection
+
+
+class _Convolution(nn.Conv2d):
+    """The same convolution. On a CPU it picks quicker kernels than torch does for one face or a few."""
+
+    bias: nn.Parameter
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not (features.is_cpu and features.dtype == torch.float32 and torch.backends.mkldnn.is_available()):
+            return super().forward(features)
+        side, stride, margin = self.kernel_size[0], self.stride[0], int(self.padding[0])
+        if features[:, 0].numel() > FEW_POSITIONS * stride**2:
+            return torch.mkldnn_convolution(
+                features, self.weight, self.bias, (margin, margin), self.stride, (1, 1), 1
+            )
+        # oneDNN rearranges its filters on every call, which here would cost more than the sums. So the few
+        # patches play the filters, and the weights, as they lie in memory, play a one-column image.
+        padded = functional.pad(features.permute(0, 2, 3, 1), (0, 0, *[margin] * 4))
+        patches = padded.unfold(1, side, stride).unfold(2, side, stride).permute(0, 1, 2, 4, 5, 3)
+        image = self.weight.permute(0, 2, 3, 1).reshape(1, self.out_channels, 1, -1).permute(0, 3, 1, 2)
+        filters = patches.reshape(-1, image.shape[1], 1, 1)
+        sums = torch.mkldnn_convolution(image, filters, None, (0, 0), (1, 1), (1, 1), 1)
+        return (sums.reshape(*patches.shape[:3], -1).contiguous() + self.bias).permute(0, 3, 1, 2)
 
 
 class _Block(nn.Module):
@@ -86,7 +112,7 @@ class _Stream:
         self._seek(b"affine_")
         gain, shift = self._tensor().chunk(2)
         # On the meta device, because initialising real weights would draw from the global generator.
-        layer = nn.Conv2d(inputs, outputs, side, stride, padding=side // 2 * (stride == 1), device="meta")
+        layer = _Convolution(inputs, outputs, side, stride, padding=side // 2 * (stride == 1), device="meta")
         weight = filters.view(layer.weight.shape) * gain.view(-1, 1, 1, 1)
         layer.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last))
         layer.bias = nn.Parameter(bias * gain + shift)

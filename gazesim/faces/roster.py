@@ -1,8 +1,8 @@
-"""The arithmetic of a gallery: people's faces, and a one-sided SVM-minus model of each against their look-alikes.
+"""A gallery's faces, and a one-sided SVM-minus model of each person against their look-alikes.
 
 As in section 6 of Wolf and Levy (2013), a model depends only on its person and a background, so it is fitted
-before any probe is seen. The background is matched person by person: the faces of the nearest other people. A change
-then touches only the few models whose neighbours it changes.
+before any probe is seen. The background is matched person by person: the faces of the nearest other people. A
+change then touches only the few models whose neighbours it changes.
 """
 
 from typing import NamedTuple
@@ -72,7 +72,7 @@ class Roster(NamedTuple):
         return Roster(features, pose, owners, renumbered, weight, bias)._refit(torch.zeros_like(stale), stale)
 
     def _refit(self, changed: Tensor, stale: Tensor) -> "Roster":
-        """Refit the people whose faces `changed` [P], the `stale` [P], and those who now have a new neighbour."""
+        """Refit the people whose faces `changed` [P], the `stale` [P], and those with a new neighbour."""
         means, stale = self.means(), stale | changed
         if changed.any() and not stale.all():
             farthest = (means[self.neighbours] - means[:, None]).norm(dim=-1).amax(-1)

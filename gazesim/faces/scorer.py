@@ -16,6 +16,8 @@ METRIC_FACES = 8000
 BACKGROUND_FACES, BACKGROUND_PEOPLE = 2500, 100
 # Keeps the logarithm finite for a clip that is compared with itself.
 MIN_DISTANCE = 1e-6
+# Pairs whose means are gathered at once: 30 MB of LBP.
+PAIR_BATCH = 2048
 
 
 class Scorer(NamedTuple):
@@ -43,14 +45,18 @@ class Scorer(NamedTuple):
 
     def log_distances(self, clips: Clips, pairs: Tensor) -> Tensor:
         """The logs [P] of the distances between the corrected means of `pairs` [P, 2] of `clips`."""
+        used, pairs = pairs.unique(return_inverse=True)
+        clips = clips.select(used)
         means = self._means(clips)
-        return (means[pairs[:, 0]] - means[pairs[:, 1]]).norm(dim=-1).clamp(min=MIN_DISTANCE).log()
+        distances = [means[part].diff(dim=1).norm(dim=-1)[:, 0] for part in pairs.split(PAIR_BATCH)]
+        scales = self.metric.scales(means, clips.lengths)[pairs].prod(-1)
+        return (torch.cat(distances) / scales).clamp(min=MIN_DISTANCE).log()
 
     def background_scores(self, clips: Clips, pairs: Tensor) -> Tensor:
         """The two-sided MBGS and SVM-minus scores [P, 2] of `pairs` [P, 2] of `clips`.
 
-        Each clip's models leave out the background's nearest person. Users calibrate on the people whom they go on
-        to verify, and a model that had its own person among the negatives would refuse them.
+        Each clip's models leave out the background's nearest person. Users calibrate on the people whom they
+        go on to verify, and a model that had its own person among the negatives would refuse them.
         """
         used, pairs = pairs.unique(return_inverse=True)
         clips = clips.select(used)

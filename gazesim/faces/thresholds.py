@@ -25,9 +25,9 @@ def check_rate(far: float) -> None:
 def threshold_for(log_distances: Tensor, far: float, people: int) -> float:
     """The score that a new wrong pair passes with probability `far`, from wrong pairs [P] among `people`.
 
-    A few people give too few pairs to count a rare event, and pairs of the same two people are not independent.
-    So this is the stricter of the counted quantile and a Student-t prediction bound that takes each two people
-    for one observation.
+    A few people give too few pairs to count a rare event, and pairs of the same two people are not
+    independent. So this is the stricter of the counted quantile and a Student-t prediction bound that takes
+    each two people for one observation.
     """
     logs, pairs = log_distances.double().cpu().numpy(), people * (people - 1) // 2
     bound = logs.mean() + special.stdtrit(pairs - 1, far) * logs.std(ddof=1) * math.sqrt(1 + 1 / people)

@@ -1,4 +1,4 @@
-"""Following every face of a video: the detector starts and checks tracks, and the tracker carries them between."""
+"""Following a video's faces: the detector starts and checks tracks, and the tracker carries them between."""
 
 import math
 from typing import Any, NamedTuple
@@ -65,6 +65,7 @@ class _Tracks(NamedTuple):
     number: Tensor  # [B]
     unseen: Tensor  # [B]: seconds since the detector confirmed it
     roll: Tensor  # [B], in radians
+    box: Tensor  # [B, 4]: where the thumbnail was taken
     thumbnail: Tensor  # [B, P]
     change: Tensor  # [B]: how much its thumbnail changed in the last frame
     level: Tensor  # [B]: and in the frames before
@@ -74,7 +75,8 @@ class FaceTracker:
     """Follows faces as they come and go: call `step` with each frame and its time in seconds.
 
     Every `look_every` seconds the detector looks at the tracked faces for landmarks, and every `search_every`
-    seconds it searches the whole frame for newcomers. It does both at once after a cut, which ends the tracks.
+    seconds it searches the whole frame for newcomers. It does both at once after a cut, which ends the
+    tracks.
     """
 
     def __init__(
@@ -140,7 +142,7 @@ class FaceTracker:
         self._scene = unflatten(self._scene, tensors, "scene")
 
     def _carry(self, pixels: Tensor, elapsed: float, cut: Tensor) -> Tensor:
-        """Move the tracks, end those that a `cut` replaced, and tell which of the rest [B] changed abruptly."""
+        """Move the tracks, end those that a `cut` replaced, and tell which others [B] changed abruptly."""
         if not len(self._tracks.number):
             return cut[:0]
         tracks, abrupt = _watch(self._tracks, pixels, self.tracker.update(pixels).boxes)
@@ -183,8 +185,8 @@ class FaceTracker:
         adrift = (found & (result.lost | (iou(result.boxes, sightings.boxes) < DRIFT_IOU))).nonzero()[:, 0]
         if len(adrift):
             self.tracker.correct(pixels, adrift, sightings.boxes[adrift])
-            moved = cuts.thumbnails(pixels, sightings.boxes[adrift])
-            tracks = tracks._replace(thumbnail=tracks.thumbnail.index_copy(0, adrift, moved))
+            boxes = self._boxes()
+            tracks = tracks._replace(box=boxes, thumbnail=cuts.thumbnails(pixels, boxes))
         roll = torch.where(found, sightings.windows[:, 4], 0)
         self._tracks = tracks._replace(unseen=tracks.unseen * ~found, roll=roll)
 
@@ -201,7 +203,7 @@ class FaceTracker:
     def _new_tracks(self, pixels: Tensor, boxes: Tensor) -> _Tracks:
         zeros = boxes.new_zeros(len(boxes))
         numbers = self._started + torch.arange(len(boxes), device=self.device)
-        return _Tracks(numbers, zeros, zeros, cuts.thumbnails(pixels, boxes), zeros, zeros)
+        return _Tracks(numbers, zeros, zeros, boxes, cuts.thumbnails(pixels, boxes), zeros, zeros)
 
     def _keep(self, kept: Tensor) -> None:
         if not kept.all():
@@ -221,8 +223,11 @@ def _watch(tracks: _Tracks, pixels: Tensor, boxes: Tensor) -> tuple[_Tracks, Ten
     """`tracks` with the thumbnails of `boxes` [B, 4], and which of them [B] changed abruptly."""
     thumbnail = cuts.thumbnails(pixels, boxes)
     change = cuts.change(tracks.thumbnail, thumbnail)
+    if (change > cuts.FLOOR).any():
+        # It may be only the box that moved.
+        change = change.minimum(cuts.change(tracks.thumbnail, cuts.thumbnails(pixels, tracks.box)))
     abrupt, level = cuts.is_abrupt(change, tracks.level)
-    return tracks._replace(thumbnail=thumbnail, change=change, level=level), abrupt
+    return tracks._replace(box=boxes, thumbnail=thumbnail, change=change, level=level), abrupt
 
 
 def _match(boxes: Tensor, found: Tensor, waiting: Tensor) -> tuple[Tensor, Tensor]:

@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
 
 
 class Verifier:
-    """Compares clips by the distance between their mean descriptors or, given a `calibration`, by its score."""
+    """Compares clips by the distance between their mean descriptors, or by a `calibration`'s score."""
 
     def __init__(
         self, calibration: Calibration | str | Path | None = None, reader: FaceReader | None = None

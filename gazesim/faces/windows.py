@@ -11,7 +11,7 @@ MAX_SUPERSAMPLING = 3
 
 
 def squares(centres: Tensor, sides: Tensor, angles: Tensor) -> Tensor:
-    """Square windows [N, 5], as `gazesim.geometry` poses, from `centres` [N, 2], `sides` [N] and `angles` [N]."""
+    """Square `geometry` poses [N, 5] from `centres` [N, 2], `sides` [N] and `angles` [N]."""
     return torch.cat([centres, sides.log()[:, None].expand(-1, 2), angles[:, None]], -1)
 
 

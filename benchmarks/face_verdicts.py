@@ -1,0 +1,160 @@
+"""How often the verdicts are wrong: on Pointing'04, which sets the thresholds, and on the GRID clips."""
+
+import argparse
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import combinations, product
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from benchmarks.face_inputs import MATCHING, has_weights, talking_faces
+from benchmarks.harness import Row, main
+from gazesim.cli.console import notice
+from gazesim.data.frames import as_frame
+from gazesim.data.video import Video
+from gazesim.data.video_writer import write_video
+from gazesim.faces.calibration import Calibration
+from gazesim.faces.clips import FaceReader, NoFaceError
+from gazesim.faces.descriptors import FALSE_ACCEPT_RATE, PRESETS, Descriptor
+from gazesim.faces.stills import describe_with_pose
+from gazesim.faces.verifier import Verifier
+from gazesim.metrics import roc
+from gazesim.similarity import Clips
+
+# The median width of the GRID faces in pixels, and the widths that they are shrunk to.
+GRID_FACE, SHRUNK = 115, (48, 32, 24, 16)
+ENLARGEMENTS = {
+    "small": None,
+    "enlarged again": Image.Resampling.BICUBIC,
+    "pixelated": Image.Resampling.NEAREST,
+}
+
+
+class Pointing:
+    """The data set's clips, with every wrong pair and every matching pair from different sittings."""
+
+    def __init__(self, folder: Path) -> None:
+        arrays = np.load(folder / "faces.npz")
+        self.frames, self.pose = torch.from_numpy(arrays["frames"]), arrays["pose"]
+        self.members = list(json.loads((folder / "clips.json").read_text()).values())
+        firsts = [members[0] for members in self.members]
+        self.person, sitting, self.fold = (
+            torch.from_numpy(arrays[key][firsts]) for key in ("subject", "session", "fold")
+        )
+        pairs = torch.combinations(torch.arange(len(firsts)))
+        same, one_sitting = (own[pairs[:, 0]] == own[pairs[:, 1]] for own in (self.person, sitting))
+        self.pairs, self.same = pairs[~(same & one_sitting)], same[~(same & one_sitting)]
+
+    def describe(self, descriptor: Descriptor) -> tuple[Clips, Tensor]:
+        """The clips as `verify` sees them, aligned and with estimated pose; and that pose for every frame."""
+        features, pose = (own.cpu() for own in describe_with_pose(descriptor, self.frames))
+        return Clips.of([features[own] for own in self.members], [pose[own] for own in self.members]), pose
+
+
+def errors(case: str, method: str, accepted: Tensor, same: Tensor, **notes: float) -> Row:
+    rejects = 100 * float((~accepted[same]).float().mean())
+    accepts = 100 * float(accepted[~same].float().mean())
+    return Row(case, method, rejects, "% false rejects", notes={"% false accepts": accepts, **notes})
+
+
+def without_set_up(data: Pointing, descriptor: Descriptor, clips: Clips) -> Row:
+    scores = -torch.cdist(clips.means, clips.means)[data.pairs[:, 0], data.pairs[:, 1]]
+    fitted = float(scores[~data.same].quantile(1 - FALSE_ACCEPT_RATE))
+    notes = {"threshold that fits": fitted, "log spread": float((-scores[~data.same]).log().std())}
+    return errors(
+        "Pointing'04, no set-up", descriptor.name, scores >= descriptor.threshold, data.same, **notes
+    )
+
+
+def calibrated(data: Pointing, clips: Clips) -> Iterator[Row]:
+    """Each fold's pairs under a calibration on the other folds' people."""
+    for far in (0.01, 0.001):
+        results = []
+        for fold in data.fold.unique():
+            known, tested = data.fold != fold, (data.fold[data.pairs] == fold).all(-1)
+            calibration = Calibration.fit(
+                clips.select(known), list(map(str, data.person[known].tolist())), far
+            )
+            scores = calibration.score_pairs(clips, data.pairs[tested])
+            results.append((scores, scores >= calibration.threshold, data.same[tested]))
+        scores, accepted, same = map(torch.cat, zip(*results, strict=True))
+        yield errors(
+            "Pointing'04, calibrated",
+            f"--far {far}",
+            accepted,
+            same,
+            **{"% EER": 100 * roc(scores, same).eer},
+        )
+
+
+def grid_verdicts(method: str, verifier: Verifier, paths: list[Path]) -> Row:
+    clips = {}
+    for path in paths:
+        with suppress(NoFaceError):
+            clips[path.stem] = verifier.reader.read(path)
+    verdicts = {frozenset(pair): verifier.verify(*map(clips.get, pair)) for pair in combinations(clips, 2)}
+    match = verdicts.pop(MATCHING, None)
+    notes = {
+        "clips judged": len(clips),
+        "matching pair": "no verdict"
+        if match is None
+        else f"{'accepted' if match else 'refused'} at {match.score:.2f}",
+        "best wrong pair": max((verdict.score for verdict in verdicts.values()), default="none"),
+    }
+    return Row(
+        "GRID", method, sum(verdict.same for verdict in verdicts.values()), "false accepts", notes=notes
+    )
+
+
+def shrink(path: Path, folder: Path, width: int, enlargement: Image.Resampling | None) -> Path:
+    """A copy of a GRID clip whose face has `width` pixels' worth of detail."""
+    video, copy = Video(path), folder / f"{path.stem}.mp4"
+    with write_video(copy, video.rate) as write:
+        for frame in video:
+            image = Image.fromarray(frame.pixels.numpy())
+            small = image.resize(
+                [round(side * width / GRID_FACE) for side in image.size], Image.Resampling.BOX
+            )
+            write(as_frame(small if enlargement is None else small.resize(image.size, enlargement)))
+    return copy
+
+
+def measure(options: argparse.Namespace) -> Iterator[Row]:
+    if not (paths := talking_faces(options)):
+        notice("Skipped: needs real faces. Give --data.")
+    if not paths or not has_weights():
+        return
+    verifier = Verifier(reader=FaceReader.on(options.device))
+    yield grid_verdicts("as filmed", verifier, paths)
+    if options.quick:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        for width, (how, enlargement) in product(SHRUNK, ENLARGEMENTS.items()):
+            copies = [shrink(path, Path(folder), width, enlargement) for path in paths]
+            yield grid_verdicts(f"{width} px, {how}", verifier, copies)
+
+    data = Pointing(options.data / "faces" / "pointing04")
+    for name in PRESETS:
+        descriptor = Descriptor.preset(name).to(options.device)
+        clips, pose = data.describe(descriptor)
+        yield without_set_up(data, descriptor, clips)
+        if name == "dlib":
+            yield from calibrated(data, clips)
+        else:
+            yield grid_verdicts(
+                f"as filmed, {name}", Verifier(reader=FaceReader(descriptor, verifier.reader.faces)), paths
+            )
+    for column, angle in enumerate(("yaw", "pitch")):
+        true, found = data.pose[:, column], pose[:, column].numpy()
+        notes = {"correlation": np.corrcoef(true, found)[0, 1]}
+        yield Row("Pointing'04, pose", angle, float(np.abs(true - found).mean()), "degrees off", notes=notes)
+
+
+if __name__ == "__main__":
+    main(measure)
