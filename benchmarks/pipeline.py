@@ -22,7 +22,7 @@ from gazesim.data.video import Video
 from gazesim.data.video_writer import write_video
 from gazesim.tracking import Tracker
 
-FRAMES = 400
+FRAMES = 300
 REPEATS = 3
 # Width, height and sensor noise in grey levels. A drawn scene without noise decodes faster than any camera's.
 CASES = [(640, 360, 2), (1920, 1080, 0), (1920, 1080, 2)]
@@ -79,8 +79,9 @@ def _measure_size(scene: Scene, path: Path, options: argparse.Namespace) -> Iter
         "track": lambda: track_command(path, box, options),
     }
     times: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(REPEATS):
-        for name, work in works.items():
+    for repeat in range(REPEATS):
+        # The overlay is slow and only there for scale, so it runs once.
+        for name, work in list(works.items())[: -1 if repeat else None]:
             began = time.perf_counter()
             work()
             times[name].append(clock(options.device) - began)

@@ -27,6 +27,8 @@ from gazesim.tracking.review import Doubt, review
 from gazesim.tracking.session import Driver, TrackedFrame, follow, sparing_threads, stream
 
 SURFACE_CELLS = 33
+# What `replacing` leaves of the overlay when a run is killed, which may be gigabytes.
+UNFINISHED_VIDEO = "." + "[0-9a-f]" * 32 + ".mp4"
 # The terminal shows the longest doubtful intervals, and doubtful.csv all of them.
 DOUBTS_SHOWN = 15
 
@@ -60,6 +62,8 @@ class Run:
         if stop is not None and stop <= done:
             raise InputError(f"Cannot resume up to frame {stop - 1}: the first run got to frame {done}.")
         out, began = self.job.out, time.perf_counter()
+        for unfinished in out.glob(UNFINISHED_VIDEO):
+            unfinished.unlink()
         with self.recording.writing(), sparing_threads(self.driver.most_targets):
             last = self._loop(done, stop)
             if self.recording.saved_frame is None:
@@ -67,8 +71,11 @@ class Run:
                     f"Found nothing to track in frames {self.first.index} to {last} of {self.video.path}."
                 )
         speed = (last - done) / (time.perf_counter() - began)
-        if not self.job.arguments.overlay and not resume:
-            self.overlay.unlink(missing_ok=True)
+        if not resume:
+            # What an overwritten run left would no longer match tracks.csv.
+            stale = [out / "mot.txt", *out.glob("otb/target_*.txt")]
+            for path in stale if self.job.arguments.overlay else [*stale, self.overlay]:
+                path.unlink(missing_ok=True)
         if "otb" in exports:
             export_otb(read_tracks(self.recording.tracks), out / "otb")
         if "mot" in exports:
@@ -91,7 +98,7 @@ class Run:
         with ExitStack() as stack:
             draw = self._open_overlay(stack) if overlay else lambda *_: None
             frames = stack.enter_context(closing(stream(video, start, stop, self.driver.tracker.device)))
-            shown = stack.enter_context(closing(progress(frames, "Tracking", total and total - start)))
+            shown = iter(progress(frames, "Tracking", total and total - start))
             self._redraw(islice(shown, done + 1 - start), draw)
             for batch in follow(shown, self.driver):
                 self.recording.add(batch)

@@ -64,8 +64,8 @@ def _read_inputs(job: Job, subject: Subject) -> Tensor:
         raise InputError(f"samples must be 2 to {MOST_SAMPLES:,}, not {count!r}.")
     generator, skipped = torch.Generator().manual_seed(job.config.seed), list[str]()
     pictures = sample_pictures(source, subject.size, generator, skipped)
-    pictures = progress(pictures, "Reading") if is_main() else pictures
-    inputs = sample_inputs(pictures, partial(subject.cut, generator=generator), count, generator)
+    shown = progress(pictures, "Reading") if is_main() else pictures
+    inputs = sample_inputs(shown, partial(subject.cut, generator=generator), count, generator)
     if not len(inputs):
         raise InputError(skipped[0] if skipped else f"{source} holds no images, videos or MNIST files.")
     for reason in skipped * is_main():

@@ -30,7 +30,7 @@ def join_processes(backend: str = "gloo") -> None:
     """Wait for the other processes and join them. The group lasts through all the runs of a sweep."""
     if _count() > 1 and not distributed.is_initialized():
         distributed.init_process_group(backend)
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(_leave)
 
 
 def map_shared(work: Callable[[list[Item]], Sequence[Result]], items: Sequence[Item]) -> list[Result]:
@@ -54,6 +54,11 @@ def map_shared(work: Callable[[list[Item]], Sequence[Result]], items: Sequence[I
         if isinstance(share, InputError):
             raise share
     return [shares[at % count][at // count] for at in range(len(items))]
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def _count() -> int:

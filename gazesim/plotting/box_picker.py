@@ -70,7 +70,7 @@ def drag_boxes(pixels: Tensor) -> list[Box]:
             return []
         picker = BoxPicker(figure, pixels)
         figure.show()
-        while not picker.done and pyplot.fignum_exists(figure.number):  # type: ignore[attr-defined]
+        while not picker.done and pyplot.fignum_exists(figure.number):
             figure.canvas.start_event_loop(0.1)
         return picker.boxes
     finally:

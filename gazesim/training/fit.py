@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -141,7 +142,7 @@ def _checked(inputs: Tensor, rbm: RBM) -> Tensor:
 def _quiet_lightning() -> Iterator[None]:
     """Without Lightning's banner and tips, and with Ctrl-C as the `KeyboardInterrupt` that it was."""
     loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
-    levels = [logger.level for logger in loggers]
+    levels, on_interrupt = [logger.level for logger in loggers], signal.getsignal(signal.SIGINT)
     try:
         for logger in loggers:
             logger.setLevel(logging.WARNING)
@@ -150,6 +151,8 @@ def _quiet_lightning() -> Iterator[None]:
             yield
     except SystemExit as error:
         if isinstance(error.__context__, KeyboardInterrupt):
+            # Lightning means to exit, and has switched Ctrl-C off.
+            signal.signal(signal.SIGINT, on_interrupt)
             raise KeyboardInterrupt from None
         raise
     finally:

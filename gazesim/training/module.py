@@ -5,6 +5,7 @@ one, and several processes, which each take a share of the batch, compute the up
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,7 +37,9 @@ class Recipe:
         """The usual recipe for `rbm`, with the `changes` that are not None."""
         # The binary machine's are those of the gaze paper's code.
         usual = (4000, 128, 0.5, 0.0, 0.0) if isinstance(rbm, FactoredRBM) else (3000, 100, 0.1, 0.3, 1e-3)
-        values = vars(Recipe(*usual)) | {name: value for name, value in changes.items() if value is not None}
+        values: dict[str, Any] = vars(Recipe(*usual)) | {
+            name: value for name, value in changes.items() if value is not None
+        }
         for name, value in values.items():
             whole = name in ("steps", "batch_size")
             if not isinstance(value, int if whole else int | float) or not value >= whole:

@@ -1,4 +1,5 @@
 import itertools
+import signal
 
 import pytest
 import torch
@@ -40,7 +41,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, machine):
         yield from steps[:7]
         raise KeyboardInterrupt
 
-    before = torch.get_rng_state()
+    before, on_interrupt = torch.get_rng_state(), signal.getsignal(signal.SIGINT)
     options = {
         "steps": 12,
         "momentum": 0.5,
@@ -49,6 +50,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, machine):
     }
     with pytest.raises(KeyboardInterrupt):
         fit_rbm(machine(), INPUTS, progress=interrupt, **options)
+    assert signal.getsignal(signal.SIGINT) is on_interrupt
     asked = []
     resumed = fit_rbm(
         machine(), INPUTS, resume=True, progress=lambda steps: asked.append(steps) or steps, **options
