@@ -5,14 +5,17 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from benchmarks.harness import MEGABYTE, Row, main
 from gazesim.data.scenes import balloons
 
-# getrusage reports bytes on macOS and kilobytes on Linux.
-RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+POLL_SECONDS = 0.05
 
 
 def measure(options: argparse.Namespace) -> Iterator[Row]:
@@ -26,16 +29,30 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
         start_up = 0.0
         for count in (1, frames // 10, frames):
             own = ["--end", str(count - 1), "--out", Path(folder, str(count))]
-            process = subprocess.Popen([*command, *own], env=environment, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                raise RuntimeError("gazesim track failed")
-            seconds = usage.ru_utime + usage.ru_stime - start_up
+            seconds, peak = _watch([*command, *own], environment)
             if count == 1:
                 start_up = seconds
             else:
-                peak = usage.ru_maxrss * RSS_UNIT / MEGABYTE
-                yield Row(f"{count} frames", "track", 1000 * seconds / count, "CPU ms a frame", peak)
+                yield Row(
+                    f"{count} frames", "track", 1000 * (seconds - start_up) / count, "CPU ms a frame", peak
+                )
+
+
+def _watch(command: list, environment: dict[str, str]) -> tuple[float, float]:
+    """The CPU seconds and peak megabytes of a command. Its own rusage would count this process's memory."""
+    before, peak = os.times(), 0
+    process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(POLL_SECONDS)
+    if process.returncode:
+        raise RuntimeError("gazesim track failed")
+    after = os.times()
+    return (
+        after.children_user + after.children_system - before.children_user - before.children_system,
+        peak / MEGABYTE,
+    )
 
 
 if __name__ == "__main__":

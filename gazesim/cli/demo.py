@@ -25,7 +25,7 @@ def run(job: Job) -> None:
     edits = [Edit(0, target, tuple(box)) for target, box in enumerate(scene.boxes[0].tolist())]
     demo = Run(job, video, video.frame(), Schedule(tracker, edits), {})
     demo.track()
-    boxes = torch.tensor([row.box for row in read_tracks(demo.recording.tracks)]).view_as(scene.boxes)
+    boxes = torch.tensor([row.box for row in read_tracks(demo.recording.tracks.path)]).view_as(scene.boxes)
     print(f"Mean overlap with the true boxes: {iou(boxes, scene.boxes).mean():.2f}")
     if job.arguments.overlay:
         print(f"To watch, open {demo.overlay}")

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from gazesim.data.video import VideoFrame
 from gazesim.faces.tracks import FaceTracker
+from gazesim.tracking.session import TIME_DECIMALS, SideTable
 from gazesim.tracking.tracker import Tracker, TrackResult
 
 
@@ -17,9 +18,14 @@ class FaceDriver:
     def __init__(self, tracker: Tracker) -> None:
         self.tracker, self.faces = tracker, FaceTracker(tracker)
         self.names: dict[int, str] = {}
+        self.poses = SideTable(("frame", "time", "target", "yaw", "pitch", "roll"), [])
+        self.tables = {"faces.csv": self.poses}
 
     def step(self, frame: VideoFrame) -> tuple[TrackResult, Tensor] | None:
         found = self.faces.step(frame.pixels, frame.time)
+        for target, pose in zip(found.sightings.targets.tolist(), found.sightings.pose.tolist(), strict=True):
+            degrees = (round(angle, 1) for angle in pose)
+            self.poses.rows.append((frame.index, round(frame.time, TIME_DECIMALS), target, *degrees))
         return None if found.result is None else (found.result, found.targets)
 
     def state(self, frame: int) -> Any:

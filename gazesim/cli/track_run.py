@@ -71,17 +71,13 @@ class Run:
                     f"Found nothing to track in frames {self.first.index} to {last} of {self.video.path}."
                 )
         speed = (last - done) / (time.perf_counter() - began)
-        if not resume:
-            # What an overwritten run left would no longer match tracks.csv.
-            stale = [out / "mot.txt", *out.glob("otb/target_*.txt")]
-            for path in stale if self.job.arguments.overlay else [*stale, self.overlay]:
-                path.unlink(missing_ok=True)
         if "otb" in exports:
-            export_otb(read_tracks(self.recording.tracks), out / "otb")
+            export_otb(read_tracks(self.recording.tracks.path), out / "otb")
         if "mot" in exports:
-            export_mot(read_tracks(self.recording.tracks), out / "mot.txt")
+            export_mot(read_tracks(self.recording.tracks.path), out / "mot.txt")
         self._plot_surfaces()
         self._report()
+        self._name_leftovers(exports)
         if self.video.damage:
             notice(self.video.damage)
         print(
@@ -102,23 +98,23 @@ class Run:
             self._redraw(islice(shown, done + 1 - start), draw)
             for batch in follow(shown, self.driver):
                 self.recording.add(batch)
-                for self.latest in batch:
-                    draw(self.latest.frame, self.latest.rows, self.latest.particles)
-                done = batch[-1].frame.index
+                for tracked in batch:
+                    draw(tracked.frame, tracked.rows, tracked.particles)
+                self.latest, done = batch[-1], batch[-1].frame.index
         return done
 
     def _open_overlay(self, stack: ExitStack) -> Callable[..., None]:
-        write, overlay = (
-            stack.enter_context(write_video(self.overlay, self.video.rate)),
-            Overlay(self.driver.names),
-        )
-        return stack.enter_context(
-            in_background(lambda frame, *rest: write(overlay.draw(frame, *rest), frame.time))
-        )
+        write = stack.enter_context(write_video(self.overlay, self.video.rate))
+        overlay = Overlay(self.driver.names)
+
+        def draw(frame: VideoFrame, *rows_and_particles: Any) -> None:
+            write(overlay.draw(frame, *rows_and_particles), frame.time)
+
+        return stack.enter_context(in_background(draw))
 
     def _redraw(self, frames: Iterator[VideoFrame], draw: Callable[..., None]) -> None:
         """Draw the frames that an earlier run tracked, from its rows."""
-        groups = groupby(read_tracks(self.recording.partial), lambda row: row.frame)
+        groups = groupby(read_tracks(self.recording.tracks.partial), lambda row: row.frame)
         rows: list[TrackRow] = []
         for frame in frames:
             if not rows or rows[0].frame < frame.index:
@@ -145,7 +141,7 @@ class Run:
         save_figure(reward_surfaces(surfaces, views, self.driver.names), path)
 
     def _report(self) -> None:
-        found, names, out = review(read_tracks(self.recording.tracks)), self.driver.names, self.job.out
+        found, names, out = review(read_tracks(self.recording.tracks.path)), self.driver.names, self.job.out
         save_figure(trajectories(found.paths, self.first.pixels, names), out / "trajectories.png")
         header = [field.name for field in fields(Doubt)]
         write_table(
@@ -171,3 +167,14 @@ class Run:
             ]
             title = f"Doubtful intervals to check ({len(rows)} of {len(found.doubts)})"
             print_table(["Target", "Frames", "Seconds", "Frames lost", "Least confidence"], rows, title)
+
+    def _name_leftovers(self, exports: Sequence[str]) -> None:
+        """An earlier run's optional results no longer match tracks.csv, but are not this run's to delete."""
+        written = {
+            "overlay.mp4": self.job.arguments.overlay,
+            "otb": "otb" in exports,
+            "mot.txt": "mot" in exports,
+            "faces.csv": "faces.csv" in self.driver.tables,
+        }
+        if stale := [name for name in written if not written[name] and (self.job.out / name).exists()]:
+            notice(f"Not written by this run, and left as found in {self.job.out}: {', '.join(stale)}.")

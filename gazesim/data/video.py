@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -54,11 +54,23 @@ def list_files(folder: Path, suffixes: Iterable[str], recursive: bool = False) -
 
 def read_image(path: Path) -> Tensor:
     """A photograph as upright uint8 RGB [H, W, 3]."""
+    with _reading(path), Image.open(path) as image:
+        return as_frame(image)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with Image.open(path) as image:
-            return as_frame(image)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        yield
+    except (OSError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read {path} as an image: {error}") from error
+
+
+def _count_pages(path: Path) -> int:
+    """The pictures in an image file: more than one in a TIFF stack, or an animated PNG or WebP."""
+    with _reading(path), Image.open(path) as image:
+        # A phone's JPEG may carry a depth or gain map as a second picture.
+        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
 
 
 def open_container(path: Path) -> InputContainer:
@@ -78,14 +90,14 @@ class Video:
         self.path, self.rate = Path(path), rate
         self.images: list[Path] = []
         self.damage: str | None = None
-        if not self.path.exists():
+        if not (self.path.is_file() or self.path.is_dir()):
             raise InputError(f"There is no video or folder at {path}.")
         if self.path.is_dir():
             self.images = list_files(self.path, IMAGE_SUFFIXES)
             if not self.images:
                 raise InputError(f"The folder {path} holds no frames ({', '.join(sorted(IMAGE_SUFFIXES))}).")
         elif self.path.suffix.lower() in IMAGE_SUFFIXES:
-            self.images = [self.path]
+            self.images = [self.path] * _count_pages(self.path)
         self.expected_frames = len(self.images) or self._read_header()
         self._check_length(self.expected_frames or 0)
 
@@ -126,8 +138,19 @@ class Video:
             raise InputError(f"{self.path} has over {MAX_FRAMES:,} frames, which is the limit: split it.")
 
     def _list(self) -> Source:
-        for index, path in enumerate(self.images):
-            yield index / self.rate, partial(read_image, path)
+        if self.path.is_dir():
+            yield from (
+                (index / self.rate, partial(read_image, path)) for index, path in enumerate(self.images)
+            )
+            return
+
+        def read_page(page: int) -> Tensor:
+            with _reading(self.path):
+                stack.seek(page)
+                return as_frame(stack)
+
+        with Image.open(self.path) as stack:
+            yield from ((page / self.rate, partial(read_page, page)) for page in range(len(self.images)))
 
     def _read_header(self) -> int | None:
         try:

@@ -39,6 +39,9 @@ def trajectories(
     for target, rows in sorted(paths.items()):
         colour = np.array(colour_of(target)) / 255
         x, y = np.array([(math.nan, math.nan) if row.lost else row.centre for row in rows]).T
+        # No line joins the two sides of a time in which the target was removed.
+        steps = np.diff([row.frame for row in rows], prepend=rows[0].frame)
+        x[steps > 2 * max(np.median(steps), 1)] = math.nan
         above.plot(x, y, color=colour, marker="o", markevery=[0], label=_label(target, names))
         below.plot([row.time for row in rows], [row.confidence for row in rows], color=0.8 * colour)
     above.set(xlabel="x (pixels)", ylabel="y (pixels)", xlim=(0, width), ylim=(height, 0))

@@ -17,6 +17,7 @@ from gazesim.data.tables import Line, read_rows, to_number
 from gazesim.data.video import VideoFrame
 from gazesim.errors import InputError
 from gazesim.geometry import as_boxes, check_boxes
+from gazesim.tracking.session import SideTable
 from gazesim.tracking.tracker import Tracker, TrackResult
 
 TARGET_COLUMNS = ("target", "name", "id")
@@ -76,6 +77,8 @@ class Schedule:
     def __init__(self, tracker: Tracker, edits: Sequence[Edit], names: Sequence[str] = ()) -> None:
         names = [_plain(name) for name in names]
         self.tracker, self.names = tracker, dict(enumerate(names))
+        self.tables: dict[str, SideTable] = {}
+        self.most_targets = 0
         if len(set(names)) < len(names):
             raise InputError(f"Each target needs its own name, and these repeat: {', '.join(names)}.")
         numbers: dict[int | str, int] = {
@@ -86,7 +89,6 @@ class Schedule:
         numbers |= {name: number for number, name in self.names.items()}
         self.edits: dict[int, dict[int, Box | None]] = defaultdict(dict)
         present: set[int] = set()
-        self.most_targets = 0
         for frame, target, box in sorted(edits, key=lambda edit: edit.frame):
             if target not in numbers:
                 numbers[target] = next(free)

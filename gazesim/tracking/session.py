@@ -1,6 +1,6 @@
 """Running a tracker through a video: decoding beside it, and reading its results back in batches."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
@@ -21,14 +21,20 @@ TIME_DECIMALS = 6
 TARGETS_PER_THREAD = 4
 
 
+class SideTable(NamedTuple):
+    """A table that a driver adds to a run's results: its header, and the rows that are not yet written."""
+
+    header: Sequence[str]
+    rows: list[Sequence[object]]
+
+
 class Driver(Protocol):
     """Decides which targets a tracker follows, as `Schedule` does."""
 
     tracker: Tracker
+    names: dict[int, str]
+    tables: dict[str, SideTable]  # by file name
     most_targets: int  # at one time, as far as that is known beforehand
-
-    @property
-    def names(self) -> Mapping[int, str]: ...
 
     def step(self, frame: VideoFrame) -> tuple[TrackResult, Tensor] | None: ...
 

@@ -197,6 +197,9 @@ def test_init_faces_resumes_to_identical_boxes(cli, tmp_path, real_data, no_plot
     assert cli(*command, "--end", 14, "--out", tmp_path / "parts", "--resume")[0] == 0
     assert [(row.frame, row.target) for row in rows_in(tmp_path / "whole")] == [(at, 0) for at in range(15)]
     assert rows_in(tmp_path / "parts") == rows_in(tmp_path / "whole")
+    poses = (tmp_path / "whole/faces.csv").read_text()
+    assert poses.startswith("frame,time,target,yaw,pitch,roll\n0,0.0,0,") and poses.count("\n") >= 4
+    assert (tmp_path / "parts/faces.csv").read_text() == poses
     assert (
         "nothing to track" in cli("track", clip, "--init", "faces", "--end", 2, "--out", tmp_path / "none")[2]
     )

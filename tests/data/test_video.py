@@ -111,6 +111,13 @@ def test_a_folder_is_read_in_natural_order_without_other_files(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("name", ["stack.tif", "animated.png", "animated.webp"])
+def test_every_page_of_an_image_file_is_a_frame(tmp_path, name):
+    first, *rest = map(Image.fromarray, numbered(5))
+    first.save(tmp_path / name, save_all=True, append_images=rest, lossless=True)
+    assert [number_of(frame.pixels) for frame in Video(tmp_path / name).frames(1)] == [1, 2, 3, 4]
+
+
 def test_a_damaged_image_ends_a_folder_with_a_message(tmp_path):
     for number, pixels in enumerate(noisy(4)):
         Image.fromarray(pixels).save(tmp_path / f"{number}.png")
