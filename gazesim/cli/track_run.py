@@ -65,7 +65,12 @@ class Run:
         for unfinished in out.glob(UNFINISHED_VIDEO):
             unfinished.unlink()
         with self.recording.writing(), sparing_threads(self.driver.most_targets):
-            last = self._loop(done, stop)
+            try:
+                last = self._loop(done, stop)
+            except (KeyboardInterrupt, OSError):
+                if (saved := self.recording.saved_frame) is not None:
+                    notice(f"To continue after frame {saved}, repeat the command with --resume --out {out}")
+                raise
             if self.recording.saved_frame is None:
                 raise InputError(
                     f"Found nothing to track in frames {self.first.index} to {last} of {self.video.path}."
@@ -94,7 +99,9 @@ class Run:
         with ExitStack() as stack:
             draw = self._open_overlay(stack) if overlay else lambda *_: None
             frames = stack.enter_context(closing(stream(video, start, stop, self.driver.tracker.device)))
-            shown = iter(progress(frames, "Tracking", total and total - start))
+            # Closed here, because a bar that is still live would erase the message of a failure.
+            shown = (frame for frame in progress(frames, "Tracking", total and total - start))
+            stack.enter_context(closing(shown))
             self._redraw(islice(shown, done + 1 - start), draw)
             for batch in follow(shown, self.driver):
                 self.recording.add(batch)
