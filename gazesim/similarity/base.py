@@ -33,11 +33,7 @@ class Similarity(ABC):
     def score_all(self, gallery: Clips, probes: Clips, one_sided: bool = False) -> Tensor:
         """The scores [G, Q] of every gallery clip with every probe. One side uses the gallery's models."""
         _check_alike(gallery.features, probes.features)
-        posed = gallery.pose is not None and probes.pose is not None
-        pose = torch.cat([gallery.require_pose(), probes.require_pose()]) if posed else None
-        both = Clips(
-            torch.cat([gallery.features, probes.features]), torch.cat([gallery.lengths, probes.lengths]), pose
-        )
+        both = Clips.join([gallery, probes])
         index = torch.arange(len(both), device=both.lengths.device)
         pairs = torch.cartesian_prod(index[: len(gallery)], index[len(gallery) :])
         return self.score_pairs(both, pairs, one_sided).view(len(gallery), len(probes))

@@ -51,6 +51,16 @@ class Clips:
         pose = None if poses is None else torch.cat([as_tensor(each) for each in poses]).to(joined)
         return cls(joined, torch.tensor([len(each) for each in tables], device=joined.device), pose)
 
+    @classmethod
+    def join(cls, parts: Sequence["Clips"]) -> "Clips":
+        """The clips of all `parts`, with their pose if each part has it."""
+        poses = [part.pose for part in parts if part.pose is not None]
+        features, lengths = (
+            torch.cat([part.features for part in parts]),
+            torch.cat([part.lengths for part in parts]),
+        )
+        return cls(features, lengths, torch.cat(poses) if len(poses) == len(parts) else None)
+
     def __len__(self) -> int:
         return len(self.lengths)
 
