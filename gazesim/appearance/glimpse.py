@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import conv2d
 
 from gazesim.appearance.base import AppearanceModel, Assessment, Evidence, Match
 from gazesim.appearance.glimpse_sensor import (
@@ -15,16 +16,18 @@ from gazesim.appearance.glimpse_sensor import (
     cut_template,
     cut_window,
 )
-from gazesim.appearance.rbm import RBM
+from gazesim.appearance.rbm import RBM, BinaryRBM
 from gazesim.data.frames import Frames
 from gazesim.data.store import SHIPPED_WEIGHTS
 from gazesim.errors import InputError
 
 DIGIT_RBMS = {kind: SHIPPED_WEIGHTS / f"digit_{kind}_rbm.safetensors" for kind in ("binary", "factored")}
-SHARPNESS = {"BinaryRBM": 200.0, "FactoredRBM": 200.0}
-REACH = 18  # Particles are scored this many units from their centre: 3.6 deviations of the paper's motion.
-# Glimpses that a CPU takes at once. Their features then stay in its cache, which makes them 3 times faster.
-CPU_GLIMPSES = 1000
+# The authors use 200. These machines' features differ more between glimpses, and with these values they lost
+# the fewest tracks of training digits.
+SHARPNESS = {"BinaryRBM": 25.0, "FactoredRBM": 80.0}
+REACH = 18  # Particles are scored this many units from their centre: most of a box, and far beyond a step.
+# Glimpses that a CPU takes at once. More would need fresh memory on every frame, which costs more than the sums.
+CPU_GLIMPSES = 2500
 
 
 class GlimpseTemplate(NamedTuple):
@@ -54,6 +57,8 @@ class GlimpseModel(AppearanceModel[Any]):
                 f"This RBM has {inputs} inputs, and a glimpse {GLIMPSE_SIZE}: train one on glimpses."
             )
         self.sharpness = SHARPNESS[type(self.rbm).__name__] if sharpness is None else sharpness
+        if not 0 < self.sharpness < torch.inf:
+            raise InputError(f"The sharpness must be a positive number; got {sharpness}.")
         self.sensor = GlimpseSensor()
 
     def init(self, frames: Frames, poses: Tensor) -> GlimpseTemplate:
@@ -64,6 +69,10 @@ class GlimpseModel(AppearanceModel[Any]):
         """The glimpses [B, K, 132] of the box at `pose` [B, 5], from `gazes` [B, K, 2]."""
         centres, unit = _place(pose.unsqueeze(1))
         return self.sensor(window, centres + gazes * unit * (BOX_UNITS / 2), unit.expand_as(gazes))
+
+    def view(self, frames: Frames, poses: Tensor, gazes: Tensor) -> Tensor:
+        """Pictures [B, K, 24, 24] of what `gazes` [B, K, 2] see of the templates at `poses` [B, 5]."""
+        return self.sensor.picture(self.glimpse(self.init(frames, poses).window, poses, gazes))
 
     def match(self, template: Any, frames: Frames, particles: Tensor, centre: Tensor, gazes: Tensor) -> Match:
         batch, count = gazes.shape[:2]
@@ -92,9 +101,16 @@ class GlimpseModel(AppearanceModel[Any]):
     def _overlap(self, centres: Tensor, units: Tensor, expected: Tensor, *window: Tensor) -> Tensor:
         """The Bhattacharyya coefficients [B, K, N] at `centres` [B, K, N, 2] with the roots `expected` [B, K, H]."""
         glimpses = self.sensor(Window(*window), centres.flatten(1, 2), units.repeat(1, centres.shape[1], 1))
-        hidden = self.rbm.hidden(glimpses).unflatten(1, centres.shape[1:3])
+        hidden = self._hidden(glimpses.view(centres.shape[2], -1, GLIMPSE_SIZE)).view(*centres.shape[:3], -1)
         total = hidden.sum(3)
         return (expected.unsqueeze(2) @ hidden.sqrt_().mT).squeeze(2) * total.rsqrt()
+
+    def _hidden(self, glimpses: Tensor) -> Tensor:
+        """`rbm.hidden` of `glimpses` [., ., 132]. On a CPU, a 1 x 1 convolution is up to twice as fast."""
+        if type(self.rbm) is not BinaryRBM or glimpses.is_cuda:
+            return self.rbm.hidden(glimpses)
+        images, kernel = glimpses.unsqueeze(2).permute(0, 3, 1, 2), self.rbm.weight[..., None, None]
+        return conv2d(images, kernel, self.rbm.hidden_bias).sigmoid_().permute(0, 2, 3, 1).contiguous()
 
 
 def _place(poses: Tensor) -> tuple[Tensor, Tensor]:

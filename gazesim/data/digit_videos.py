@@ -1,8 +1,8 @@
 """Videos of one moving digit among others, B at once, drawn frame by frame on the device.
 
 The authors' form follows Bazzani et al. (2010): the target is painted last, over still distractors and noise,
-so nothing covers it. In the hard form the distractors move, some pass in front, a card hides part of the
-target, and the noise falls on everything.
+so nothing covers it. In the hard form the distractors move, some pass in front, black fence posts hide all
+that is behind them, and the noise falls on everything.
 """
 
 import math
@@ -29,9 +29,10 @@ WAYPOINT_FRAMES = 55  # Between random waypoints, which gives their mean speed o
 # Here the distractors stay this far from the path instead: half a box.
 CLEARANCE = DIGIT_SIZE / 2
 PLACES_TRIED = 8 * DISTRACTORS  # A path and its clearance cover under half of the frame.
-IN_FRONT = 3  # Distractors that pass over the target in the hard form.
-CARD_FRAMES = 60  # The card changes side this often: two seconds of video.
-CARD_COVER = 0.5  # The share of the box's width or height that it hides.
+# The hard form, set so that a track is hard to keep but not hopeless: moving distractors, those of them that
+# pass over the target, and a fence whose posts hide about a third of a digit.
+MOVING, IN_FRONT = 9, 3
+POST_WIDTH, POST_SPACING = 6, 80
 # A training still's neighbours lie within 16 px. It is trimmed to what a glimpse from inside the box can see.
 STILL_SIZE, STILL_TRIM = 60, 8
 NOISE_SHIFTS = 2**20  # Each frame takes the noise from its own place in one long strip, which is drawn once.
@@ -77,8 +78,9 @@ class DigitVideos:
         self.shifts = torch.randperm(NOISE_SHIFTS, generator=generator)[
             torch.arange(frames) % NOISE_SHIFTS
         ].tolist()
-        turns = torch.randint(1, 4, (frames // CARD_FRAMES + 1, batch), generator=generator)
-        self.sides = ((turns.cumsum(0) + torch.arange(batch)) % 4).to(device)
+        # The fence stands so that the first frame shows the whole target.
+        offset = torch.arange(WIDTH) - paths[0, :, 0, :1] - (DIGIT_SIZE + POST_SPACING - POST_WIDTH) // 2
+        self.unfenced = (offset % POST_SPACING >= POST_WIDTH).byte().unsqueeze(1).to(device)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -104,19 +106,12 @@ class DigitVideos:
 
     def _hard_scene(self, canvas: Tensor, frame: int) -> Tensor:
         corners = self.paths[frame]
-        for number in range(IN_FRONT, DISTRACTORS):
+        for number in range(IN_FRONT, MOVING):
             _paint(canvas, self.distractors[:, number], corners[:, 1 + number])
         _paint(canvas, self.targets, corners[:, 0])
-        if frame:
-            depth = (
-                torch.arange(DIGIT_SIZE, device=canvas.device).expand(DIGIT_SIZE, -1)
-                < CARD_COVER * DIGIT_SIZE
-            )
-            cards = torch.stack([depth.rot90(turn) for turn in range(4)])
-            _squares(canvas)[_places(corners[:, 0])] *= ~cards[self.sides[frame // CARD_FRAMES]]
         for number in range(IN_FRONT):
             _paint(canvas, self.distractors[:, number], corners[:, 1 + number])
-        return canvas
+        return canvas.mul_(self.unfenced)
 
 
 def cluttered_digits(images: Tensor, generator: torch.Generator, neighbours: int = 2) -> Tensor:

@@ -36,14 +36,15 @@ def region_probes(side: int) -> Tensor:
     return gaze_grid(side).unsqueeze(1) + gaze_grid(PROBES) / side
 
 
-def maximise(posterior: Posterior, beta: Tensor, probes: Tensor, steps: int) -> Tensor:
+def maximise(posterior: Posterior, beta: Tensor, probes: Tensor, extent: float, steps: int) -> Tensor:
     """The peak of the mean, then the peak of m + sqrt(beta) s from each region: gazes [B, 1 + R, 2].
 
-    `beta` is [B, 1]. Each search starts at the best of its region's `probes` [R, P, 2]. The number of `steps`
-    is fixed, since BoTorch's test of convergence sums over the batch and would couple the targets.
+    `beta` is [B, 1]. Each search starts at the best of its region's `probes` [R, P, 2], scaled to lie within
+    +-`extent`. The number of `steps` is fixed, since BoTorch's test of convergence sums over the batch and
+    would couple the targets.
     """
     regions, each = probes.shape[:2]
-    probes = probes.flatten(0, 1).double()
+    probes = probes.flatten(0, 1).double() * extent
     mean, variance = posterior.marginal(probes)
     bound = (mean + (beta * variance).sqrt()).float().unflatten(1, (regions, each))
     best_in_region = bound.argmax(2) + torch.arange(0, len(probes), each, device=probes.device)
@@ -51,10 +52,10 @@ def maximise(posterior: Posterior, beta: Tensor, probes: Tensor, steps: int) -> 
     betas = torch.nn.functional.pad(beta.expand(-1, regions), (1, 0)).unsqueeze(2)
     options: dict[str, Any] = {
         # Half the spacing of the probes, within which the peak lies.
-        "optimizer_options": {"lr": len(probes) ** -0.5},
+        "optimizer_options": {"lr": extent * len(probes) ** -0.5},
         "stopping_criterion_options": {"maxiter": steps, "n_window": steps},
     }
     acquisition = UpperConfidenceBound(_RewardModel(posterior), betas)
     with torch.enable_grad():
-        gazes, _ = gen_candidates_torch(starts.unsqueeze(2), acquisition, -1.0, 1.0, Rprop, options)  # type: ignore[arg-type]
+        gazes, _ = gen_candidates_torch(starts.unsqueeze(2), acquisition, -extent, extent, Rprop, options)  # type: ignore[arg-type]
     return gazes.detach().squeeze(2).float()

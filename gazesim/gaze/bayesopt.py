@@ -20,6 +20,7 @@ from gazesim.records import map_tensors
 
 WARM_UP = 10  # Rewards collected before the hyperparameters move: the paper's Section 3.3.
 DELTA = 0.001  # In the paper's schedule for beta.
+MOST = {"memory": 1024, "regions": 16}  # Beyond these a search takes seconds a target.
 FIT_ROWS = 48  # A fit reads only the latest rows: its cost is cubic, and four values need few.
 DIGIT_HALF_WIDTH = 10  # The paper gives lengths in pixels, and a digit's box is 20 across.
 
@@ -33,12 +34,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "drift": 0.0,
         "caution": 0.0,
         "learn_level": False,
+        "extent": 2 / 3,  # The square that the nine gazes of Hedge and EXP3 span.
         "memory": 192,
         "regions": 4,
         "search_every": 10,
         "fit_every": 30,
         "fit_steps": 6,
     },
+    # Chosen on hard videos of training digits. A glimpse from near the centre sees the whole digit.
+    "best": {"length_scale": 0.3, "prior_scale": 0.1, "beta": 9.0, "drift": 0.02, "extent": 0.2},
 }
 
 
@@ -71,6 +75,7 @@ class BayesOpt(GazePolicy[BayesOptState]):
         drift: the share of the surface's variance that each frame renews; 0 for a static surface.
         caution: how fast exploration backs off as the track's confidence falls; 0 for not at all.
         learn_level: estimate a constant prior mean, where the paper fixes it at 0.
+        extent: gazes stay this close to the centre on each axis; 1 is the whole box.
         memory: rewards kept apart. Past that, a drifting surface forgets the oldest, and a static one
             averages each new reward with its nearest neighbour.
         regions: the box is searched in `regions` x `regions` parts.
@@ -90,6 +95,7 @@ class BayesOpt(GazePolicy[BayesOptState]):
         drift: float = 0.1,
         caution: float = 1.0,
         learn_level: bool = True,
+        extent: float = 1.0,
         memory: int = 32,
         regions: int = 3,
         search_every: int = 20,
@@ -103,8 +109,13 @@ class BayesOpt(GazePolicy[BayesOptState]):
         for name, count in counts.items():
             if not isinstance(count, int) or count < 1:
                 raise InputError(f"{name} must be a whole number of at least 1; got {count}.")
+            if count > MOST.get(name, count):
+                raise InputError(f"{name} can be at most {MOST[name]}; got {count}.")
         if not (0 <= caution < math.inf and 0 <= (beta or 0) < math.inf):
             raise InputError(f"beta and caution must be finite and not negative; got {beta} and {caution}.")
+        if not 0 < extent <= 1:
+            raise InputError(f"extent must be above 0 and at most 1; got {extent}.")
+        self.extent = extent
         self.process = RewardProcess(kernel, length_scale, prior_scale, prior_freedom, drift, learn_level)
         self.beta, self.drift, self.caution, self.memory = beta, drift, caution, memory
         self.search_every, self.search_steps = search_every, search_steps
@@ -112,7 +123,7 @@ class BayesOpt(GazePolicy[BayesOptState]):
         self.register_buffer("probes", region_probes(regions))
         # The first shortlist is kept as buffers, so that `init` calls no kernel and reads nothing back.
         posterior = Posterior(self.process, Memory.empty(1, 1, self.probes.device), self.process.first[None])
-        gazes = torch.cat([gaze_grid(1), gaze_grid(regions)])
+        gazes = torch.cat([gaze_grid(1), gaze_grid(regions)]) * extent
         for name, tensor in _shortlist(posterior, gazes[None])._asdict().items():
             self.register_buffer(f"first_{name}", tensor, persistent=False)
 
@@ -156,7 +167,7 @@ class BayesOpt(GazePolicy[BayesOptState]):
                 hyperparameters = torch.where(memory.total >= WARM_UP, fitted, hyperparameters)
             posterior = Posterior(self.process, memory.latest(self.memory), hyperparameters)
             beta = torch.ones_like(posterior.level[:, 0]) * self._beta(memory)
-            gazes = maximise(posterior, beta, self.probes, self.search_steps)
+            gazes = maximise(posterior, beta, self.probes, self.extent, self.search_steps)
             return BayesOptState(memory, hyperparameters, _shortlist(posterior, gazes))
 
     def posterior(self, state: BayesOptState, gazes: Tensor) -> tuple[Tensor, Tensor]:

@@ -63,6 +63,7 @@ class RewardProcess(nn.Module):
         if not 0 <= drift < 1:
             raise InputError(f"drift must be at least 0 and below 1; got {drift}.")
         self.drift, self.learn_level = drift, learn_level
+        self.kernel_name, self.prior_scale, self.prior_freedom = kernel, prior_scale, prior_freedom
         self.length_prior = StudentT(prior_freedom, length_scale, prior_scale, validate_args=False)
         # One kernel of unit length serves every target, whose inputs are divided by its own length scales.
         self.kernel = KERNELS[kernel](ard_num_dims=2).double().requires_grad_(False)
