@@ -20,8 +20,10 @@ from gazesim.data.frames import as_frame
 from gazesim.data.video import Video
 from gazesim.data.video_writer import write_video
 from gazesim.faces.calibration import Calibration
-from gazesim.faces.clips import FaceReader, NoFaceError
+from gazesim.faces.clips import FaceClip, FaceReader, NoFaceError
 from gazesim.faces.descriptors import FALSE_ACCEPT_RATE, PRESETS, Descriptor
+from gazesim.faces.gallery import Gallery
+from gazesim.faces.identifier import Identifier
 from gazesim.faces.stills import describe_with_pose
 from gazesim.faces.verifier import Verifier
 from gazesim.metrics import roc
@@ -44,11 +46,11 @@ class Pointing:
         self.frames, self.pose = torch.from_numpy(arrays["frames"]), arrays["pose"]
         self.members = list(json.loads((folder / "clips.json").read_text()).values())
         firsts = [members[0] for members in self.members]
-        self.person, sitting, self.fold = (
+        self.person, self.sitting, self.fold = (
             torch.from_numpy(arrays[key][firsts]) for key in ("subject", "session", "fold")
         )
         pairs = torch.combinations(torch.arange(len(firsts)))
-        same, one_sitting = (own[pairs[:, 0]] == own[pairs[:, 1]] for own in (self.person, sitting))
+        same, one_sitting = (own[pairs[:, 0]] == own[pairs[:, 1]] for own in (self.person, self.sitting))
         self.pairs, self.same = pairs[~(same & one_sitting)], same[~(same & one_sitting)]
 
     def describe(self, descriptor: Descriptor) -> tuple[Clips, Tensor]:
@@ -91,6 +93,30 @@ def calibrated(data: Pointing, clips: Clips) -> Iterator[Row]:
             same,
             **{"% EER": 100 * roc(scores, same).eer},
         )
+
+
+def identified(data: Pointing, clips: Clips, reader: FaceReader) -> Row:
+    """Ten people enrolled from every eighth clip of one sitting, and all fifteen probed from the other."""
+    lengths, blank = clips.lengths.tolist(), torch.zeros(0)
+    parts = zip(*(own.to(reader.device).split(lengths) for own in (clips.features, clips.pose)), strict=True)
+    faces = [FaceClip("", reader.signature, *part, blank, blank, blank) for part in parts]
+    names, first, answers = list(map(str, data.person.tolist())), data.sitting == data.sitting[0], []
+    for fold in data.fold.unique():
+        people: dict[str, list[FaceClip]] = {}
+        for row in (first & (data.fold != fold)).nonzero()[::8, 0].tolist():
+            people.setdefault(names[row], []).append(faces[row])
+        with tempfile.TemporaryDirectory() as folder:
+            Gallery(folder, reader).add_many(people)
+            identifier = Identifier(folder, reader=reader)
+        for row in (~first).nonzero()[:, 0].tolist():
+            answers.append((names[row] if names[row] in people else None, identifier.identify(faces[row])[0]))
+    known = [(truth, answer) for truth, answer in answers if truth]
+    notes = {
+        "% misnamed": 100 * np.mean([answer not in (truth, None) for truth, answer in known]),
+        "% of strangers named": 100 * np.mean([bool(answer) for truth, answer in answers if not truth]),
+    }
+    missed = 100 * float(np.mean([answer is None for _, answer in known]))
+    return Row("Pointing'04, identify", "10 enrolled", missed, "% false rejects", notes=notes)
 
 
 def grid_verdicts(method: str, verifier: Verifier, paths: list[Path]) -> Row:
@@ -146,6 +172,7 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
         yield without_set_up(data, descriptor, clips)
         if name == "dlib":
             yield from calibrated(data, clips)
+            yield identified(data, clips, verifier.reader)
         else:
             yield grid_verdicts(
                 f"as filmed, {name}", Verifier(reader=FaceReader(descriptor, verifier.reader.faces)), paths

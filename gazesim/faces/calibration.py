@@ -33,9 +33,9 @@ DEFAULT_FALSE_ACCEPT_RATE = 0.001
 MIN_PEOPLE = 4
 # With five groups, each held-out model sees three fifths of the people.
 GROUPS = 5
-# Held-out people of a group, and clips of a person, at most. They give up to 30,000 wrong pairs for each two
+# Held-out people of a group, and clips of a person, at most. They give up to 16,000 wrong pairs for each two
 # groups.
-PEOPLE_PER_GROUP, CLIPS_PER_PERSON = 16, 12
+PEOPLE_PER_GROUP, CLIPS_PER_PERSON = 16, 8
 # The stack is kept if it puts right this share of the misordered held-out pairs, and this much AUC.
 MIN_SHARE, MIN_GAIN = 0.1, 0.002
 # Pairs of each kind that train the stack, at most. It has three weights.

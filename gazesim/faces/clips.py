@@ -31,6 +31,8 @@ MAX_STEP = 15
 SAMPLES_PER_DOUBLING = 120
 # Images of a folder that are looked at, and faces kept for a clip, both evenly spaced.
 MAX_STILLS, MAX_FACES = 48, 64
+# Only the largest faces of a frame are described, so that a crowd costs no more than a group.
+MAX_PER_FRAME = 8
 THUMBNAIL_SIDE = 96
 
 Source = str | Path | np.ndarray | Tensor | Image.Image | Iterable[Any]
@@ -69,6 +71,13 @@ class FaceClip:
         return notes
 
 
+class _Look(NamedTuple):
+    frame: int
+    stands_for: int  # frames, up to the next that is looked at
+    pixels: Tensor
+    sightings: Sightings
+
+
 class _Views(NamedTuple):
     sightings: Sightings
     frames: Tensor
@@ -102,13 +111,13 @@ class FaceReader:
             looks = self._follow(video)
         else:
             looks = self._search(video.images if video else _images(source), problems)
-        views, features, seen = self._describe(looks)
+        views, features, skipped = self._describe(looks)
         if video and video.damage:
             problems.append(video.damage)
         if views is None:
             reason = (
                 f"its faces are too small (under {MIN_WIDTH} px) or too blurred to judge"
-                if seen
+                if skipped
                 else "no face was found"
             )
             raise NoFaceError(" ".join([f"{name} has no usable face: {reason}.", *problems]))
@@ -125,13 +134,13 @@ class FaceReader:
             own.frames,
             own.sightings.boxes,
             own.thumbnails,
-            skipped=seen - len(features),
+            skipped=skipped,
             others=int(people.max()),
             damage=" ".join(problems) or None,
         )
 
-    def _follow(self, video: Video) -> Iterator[tuple[int, int, Tensor, Sightings]]:
-        """Each sampled frame's number, how many frames it stands for, its pixels and its faces."""
+    def _follow(self, video: Video) -> Iterator[_Look]:
+        """The tracked faces of a sample of the frames."""
         self.faces.reset()
         step, due, taken = min(max(round(video.rate / SAMPLE_RATE), 1), MAX_STEP), 0, 0
         for frame in video.frames(step=step):
@@ -139,37 +148,37 @@ class FaceReader:
                 interval = step << taken // SAMPLES_PER_DOUBLING
                 due, taken = frame.index + interval, taken + 1
                 followed = self.faces.step(frame.pixels, frame.time, look=True)
-                yield frame.index, interval, followed.pixels, followed.sightings
+                yield _Look(frame.index, interval, followed.pixels, followed.sightings)
 
-    def _search(self, images: list[Any], problems: list[str]) -> Iterator[tuple[int, int, Tensor, Sightings]]:
-        """The same for images that need not follow each other, so that every face is a track of its own."""
+    def _search(self, images: list[Any], problems: list[str]) -> Iterator[_Look]:
+        """The faces of images that need not follow each other, so each is a track of its own."""
         started = 0
         for index in spread(torch.arange(len(images)), MAX_STILLS).tolist():
             image = images[index]
             try:
-                pixels = (read_image(Path(image)) if isinstance(image, str | Path) else as_frame(image)).to(
-                    self.device
-                )
+                pixels = read_image(Path(image)) if isinstance(image, str | Path) else as_frame(image)
             except InputError as error:
                 if len(images) == 1 or not isinstance(image, Path):
                     raise
                 problems.append(f"{error}. It was skipped.")
                 continue
+            pixels = pixels.to(self.device)
             faces = self.faces.detector(pixels)
             targets = started + torch.arange(len(faces.boxes), device=self.device)
             started += len(targets)
-            yield index, 1, pixels, Sightings.of(targets, faces)
+            yield _Look(index, 1, pixels, Sightings.of(targets, faces))
 
-    def _describe(
-        self, looks: Iterable[tuple[int, int, Tensor, Sightings]]
-    ) -> tuple[_Views | None, Tensor, int]:
-        """The clear faces among `looks`, their descriptors, and the number of all faces."""
-        views, features, waiting, seen = [], [], [], 0
+    def _describe(self, looks: Iterable[_Look]) -> tuple[_Views | None, Tensor, int]:
+        """The clear faces among `looks`, their descriptors, and the number of unclear ones."""
+        views, features, waiting, skipped = [], [], [], 0
         for index, interval, pixels, sightings in looks:
-            seen += len(sightings.targets)
             clear = sightings.clear(pixels)
+            skipped += len(sightings.targets) - len(clear.targets)
             if not len(clear.targets):
                 continue
+            clear = take_rows(
+                clear, clear.windows[:, 2].argsort(descending=True, stable=True)[:MAX_PER_FRAME]
+            )
             crops = clear.crops(pixels, self.descriptor.size)
             small = functional.interpolate(crops, THUMBNAIL_SIDE, mode="bilinear").permute(0, 2, 3, 1)
             # Shares of the picture, so that one large photograph does not outweigh several small ones.
@@ -184,8 +193,8 @@ class FaceReader:
         if waiting:
             features.append(self.descriptor(torch.cat(waiting)))
         if not views:
-            return None, torch.zeros(0), seen
-        return map_tensors(lambda *parts: torch.cat(parts), *views), torch.cat(features), seen
+            return None, torch.zeros(0), skipped
+        return map_tensors(lambda *parts: torch.cat(parts), *views), torch.cat(features), skipped
 
 
 def _images(source: Any) -> list[Any]:

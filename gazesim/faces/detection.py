@@ -19,7 +19,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from gazesim.data.downloads import ModelFile, fetch
 from gazesim.faces.alignment import aligned_windows
 from gazesim.faces.windows import cut_windows, squares
-from gazesim.geometry import iou, to_frame
+from gazesim.geometry import MAX_OVERHANG, iou, to_frame
 from gazesim.records import map_tensors, put_rows, take_rows
 
 WEIGHTS = ModelFile(
@@ -122,6 +122,11 @@ class FaceDetector(nn.Module):
         landmarks = (weights @ anchors.landmarks.flatten(2)).view(-1, 5, 2) * (2 / CLOSE_SIDE) - 1
         size = (weights @ anchors.boxes[..., 2:])[:, 0] * (sides[:, None] / CLOSE_SIDE)
         centre = to_frame(weights @ centres, windows)[:, 0]
+        # Beyond the image there are only its edges drawn out, in which the network can fancy a face.
+        extent = centre.new_tensor([images.shape[-2], images.shape[-3]])
+        score = score * ((centre > 0) & (centre < extent) & (size >= 1) & (size < MAX_OVERHANG * extent)).all(
+            -1
+        )
         return Detections(torch.cat([centre - size / 2, size], -1), to_frame(landmarks, windows), score)
 
     def _anchors(self, images: Tensor) -> Detections:

@@ -12,7 +12,7 @@ from gazesim.data.background import prefetch
 from gazesim.data.video import Video, VideoFrame
 from gazesim.errors import InputError
 from gazesim.faces.calibration import Calibration
-from gazesim.faces.clips import FaceReader
+from gazesim.faces.clips import FaceClip, FaceReader, Source
 from gazesim.faces.descriptors import FALSE_ACCEPT_RATE
 from gazesim.faces.gallery import Gallery
 from gazesim.faces.metric import reliability, weighted_means
@@ -23,6 +23,9 @@ from gazesim.records import put_rows, take_rows
 
 # The share of a track's evidence that outlives each new view: about the last four seconds count.
 MEMORY = 0.95
+# An SVM's margins are at 1 and -1. On Pointing'04 a veto below this turns away as many strangers as one below
+# 0 does, and less than half as many of the enrolled.
+MIN_CONFIDENCE = -0.25
 # Seconds for which a person may go unnamed within one appearance.
 MAX_GAP = 0.5
 
@@ -50,9 +53,9 @@ class _Evidence(NamedTuple):
 class Identifier:
     """Scores each tracked face against `gallery`, as it was when this was made, view by view.
 
-    A face gets a name when its running mean is near enough to that person's, and that person's one-sided
-    SVM-minus model puts it on their side. Among several such people the model's confidence decides. The
-    threshold tightens as the gallery grows, so that strangers are named no more often.
+    A face gets a name when its running mean is near enough to that person's, unless their one-sided SVM-minus
+    model takes it for background. Among several such people the model's confidence decides. The threshold
+    tightens as the gallery grows, because each person is one more chance of naming a stranger.
     """
 
     def __init__(
@@ -82,6 +85,14 @@ class Identifier:
         """Start on a new video."""
         self.reader.faces.reset()
         self._evidence = self._blank(torch.zeros(0, dtype=torch.long, device=self.reader.device))
+
+    def identify(self, source: Source | FaceClip) -> tuple[str | None, float]:
+        """The name, or None, and the score of a clip's most prominent person, from the whole clip at once."""
+        clip = self.reader.read(source)
+        corrected, weights = self._corrected(clip.features, clip.pose)
+        means = weights / weights.sum() @ torch.stack([clip.features, corrected])
+        person, score = self._match(means[:1], means[1:], weights.new_full((1,), len(weights)))
+        return self.names[person] if person >= 0 else None, float(score)
 
     def run(self, video: Video | str | Path) -> Iterator[tuple[VideoFrame, list[Identity]]]:
         """Each frame of `video`, with who is in it."""
@@ -113,7 +124,7 @@ class Identifier:
         scores = -torch.cdist(corrected, self._means) / scales
         # The model is linear, so its mean confidence over a probe's frames is its confidence in their mean.
         confidence = torch.addmm(self._bias, means, self._weight.T)
-        best, person = (confidence * (scores >= self.threshold)).max(-1)
+        best, person = ((confidence - MIN_CONFIDENCE) * (scores >= self.threshold)).max(-1)
         named = best > 0
         return person.where(named, -1), scores.gather(1, person[:, None])[:, 0].where(named, scores.amax(-1))
 

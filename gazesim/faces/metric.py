@@ -44,21 +44,14 @@ class PoseMetric(NamedTuple):
         terms, values = _within(_terms(pose).double(), people), _within(features.double(), people)
         gram = terms.T @ terms + RIDGE * len(terms) * torch.eye(terms.shape[1], device=terms.device)
         effect = torch.linalg.solve(gram, terms.T @ values)
-        variances, directions = _principal_axes(values - terms @ effect)
+        rest = (values - terms @ effect).to(features.dtype)
+        variances, directions = _principal_axes(rest)
         # Whitening, with the covariance shrunk halfway to a sphere because a few people estimate it poorly.
-        sphere = (variances.sum() / features.shape[1]).clamp(min=TINY)
+        sphere = (rest.square().sum() / rest.shape[1]).clamp(min=TINY)
         damping = 1 - (1 + variances / sphere).rsqrt()
         limits = torch.stack(pose[:, :2].aminmax(dim=0))
-        parts = (
-            limits,
-            effect,
-            directions[:MAX_DIRECTIONS],
-            damping[:MAX_DIRECTIONS],
-            values[0],
-            sphere,
-            sphere,
-        )
-        metric = cls(*(part.to(features.dtype) for part in parts))
+        # The last three fields describe corrected faces, so they wait for the first four.
+        metric = cls(limits, effect.to(rest.dtype), directions, damping, *rest.new_zeros(3))
         corrected = metric.correct(features, pose)
         known = weighted_means(corrected, reliability(pose), people, int(people.max()) + 1)
         variances, centre = torch.var_mean(known, 0, correction=0)
@@ -109,5 +102,5 @@ def _principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Sums of squares [R], largest first, and directions [R, D] of `rows` [N, D]."""
     wide = len(rows) < rows.shape[1]
     squares, vectors = torch.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
-    directions = torch.nn.functional.normalize(vectors.T @ rows) if wide else vectors.T
-    return squares.flip(0).clamp(min=0), directions.flip(0)
+    squares, vectors = squares.flip(0)[:MAX_DIRECTIONS], vectors.T.flip(0)[:MAX_DIRECTIONS]
+    return squares.clamp(min=0), torch.nn.functional.normalize(vectors @ rows) if wide else vectors

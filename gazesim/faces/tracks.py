@@ -116,8 +116,7 @@ class FaceTracker:
 
         sightings = Sightings.of(self._tracks.number[:0], self._nobody)
         search = disturbed or time - self._searched > self.search_every - TIME_SLACK
-        look = look or bool((self._tracks.change > cuts.FLOOR).any())
-        if look or search or time - self._looked > self.look_every - TIME_SLACK:
+        if look or search or self._in_doubt() or time - self._looked > self.look_every - TIME_SLACK:
             sightings = self._detect(pixels, search)
         self._keep(self._tracks.unseen <= PATIENCE)
         targets = self._tracks.number
@@ -160,7 +159,7 @@ class FaceTracker:
         rivals = (iou(faces.boxes[:, None], faces.boxes) > SAME_FACE_IOU) & found & (rank > rank[:, None])
         doubled = found & rivals.any(-1)
         found &= ~doubled
-        missing = ~found & (tracks.unseen <= self._time - self._looked + TIME_SLACK)
+        missing = ~found & self._just_seen()
         self._looked = self._time
 
         new = self._nobody
@@ -210,6 +209,18 @@ class FaceTracker:
             self._tracks = take_rows(self._tracks, kept)
             if kept.any():
                 self.tracker.keep(kept.nonzero()[:, 0])
+
+    def _just_seen(self) -> Tensor:
+        """Which tracks [B] the latest look confirmed."""
+        return self._tracks.unseen <= self._time - self._looked + TIME_SLACK
+
+    def _in_doubt(self) -> bool:
+        """Whether a face is changing fast, or the tracker has lost one that was there at the latest look."""
+        if not len(self._tracks.number):
+            return False
+        return bool(
+            ((self._tracks.change > cuts.FLOOR) | (self.tracker.result.lost & self._just_seen())).any()
+        )
 
     def _boxes(self) -> Tensor:
         return self.tracker.result.boxes if len(self._tracks.number) else self._nobody.boxes

@@ -167,6 +167,7 @@ def test_the_enrolled_are_named_and_strangers_and_unclear_faces_are_not(gallery,
     scores = [face.score for face in identifier.step(frame, 1)]
     assert scores[0] > identifier.threshold > scores[1]
     assert scores[3] is None
+    assert [identifier.identify(stage((person, 30, 9)))[0] for person in (1, 2, 3)] == ["Ann", "Bob", None]
 
 
 @pytest.mark.parametrize("scenery", [0, 1])
