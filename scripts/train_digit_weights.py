@@ -14,7 +14,13 @@ from torch.nn.functional import cross_entropy
 
 from gazesim.appearance.glimpse import DIGIT_RBMS
 from gazesim.appearance.glimpse_rbm import GlimpseRBM
-from gazesim.appearance.glimpse_sensor import BOX_UNITS, GLIMPSE_SIZE, GlimpseSensor, build_pyramid, random_glimpses
+from gazesim.appearance.glimpse_sensor import (
+    BOX_UNITS,
+    GLIMPSE_SIZE,
+    GlimpseSensor,
+    build_pyramid,
+    random_glimpses,
+)
 from gazesim.appearance.rbm import RBM, FactoredRBM
 from gazesim.appearance.recognition import DIGIT_RECOGNISER, MultiFixationRBM
 from gazesim.data.digit_videos import cluttered_digits
@@ -29,7 +35,9 @@ GENERATIVE_WEIGHT = 0.002  # Of contrastive divergence beside -log p(y | h), who
 POSITION_ERROR, SCALE_ERROR = 0.7, 0.07  # A tracker's error in pixels, and variety in the digits' size.
 
 
-def fixation_runs(digits: Digits, fixations: int, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+def fixation_runs(
+    digits: Digits, fixations: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor, Tensor]:
     """A batch of glimpses [B, T, 132], their gazes and labels. Runs range from staring to roaming the box."""
     rows = torch.randint(len(digits.labels), (BATCH,), generator=generator)
     # One in four has a neighbour in view.

@@ -35,7 +35,13 @@ class MultiFixationRBM(nn.Module):
     anchors: Tensor
 
     def __init__(
-        self, features: int, classes: int, fixations: int = 4, factors: int = 192, hidden: int = 128, seed: int = 0
+        self,
+        features: int,
+        classes: int,
+        fixations: int = 4,
+        factors: int = 192,
+        hidden: int = 128,
+        seed: int = 0,
     ) -> None:
         super().__init__()
         self.sizes = {"features": features, "classes": classes, "fixations": fixations}
@@ -122,7 +128,9 @@ class DigitRecogniser(GlimpseModel):
     def adapt(self, template: Any, evidence: Evidence, assessment: Assessment, trust: Tensor) -> Any:
         gaze, fixations = evidence.gazes.narrow(1, 0, 1), template.drives.shape[1]
         features = self.first_layer.hidden(self.glimpse(evidence.match.detail.window, evidence.pose, gaze))
-        drives = torch.cat([template.drives.narrow(1, 1, fixations - 1), self.top_layer.drive(features, gaze)], 1)
+        drives = torch.cat(
+            [template.drives.narrow(1, 1, fixations - 1), self.top_layer.drive(features, gaze)], 1
+        )
         # Each fixation stays for T frames, so a frame's verdict is worth a T-th of an independent one.
         vote = self.top_layer.class_scores(drives).log_softmax(1) * (trust.unsqueeze(1) / fixations)
         return template._replace(drives=drives, log_belief=(template.log_belief + vote).log_softmax(1))

@@ -15,7 +15,7 @@ PAPER = "tightly clustered"  # Its text gives no number.
 def run(study: Study) -> Report:
     """Track one specimen of each digit through `study.seeds` videos, all as one batch."""
     videos, tracker = study.videos(one_specimen=True), study.make_tracker()
-    errors = follow(tracker, videos).view(CLASSES, -1).mean(1)
+    errors = follow(tracker, videos).reshape(CLASSES, -1).mean(1)
     surfaces, best = (part.unflatten(0, (CLASSES, -1)) for part in learned_surfaces(tracker))
     fixations = best.mean(1)
 

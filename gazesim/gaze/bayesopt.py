@@ -38,6 +38,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "memory": 192,
         "regions": 4,
         "search_every": 10,
+        "search_steps": 4,
         "fit_every": 30,
         "fit_steps": 6,
     },
@@ -99,7 +100,7 @@ class BayesOpt(GazePolicy[BayesOptState]):
         memory: int = 32,
         regions: int = 3,
         search_every: int = 20,
-        search_steps: int = 3,
+        search_steps: int = 2,
         fit_every: int = 60,
         fit_steps: int = 3,
     ) -> None:

@@ -80,10 +80,10 @@ def surfaces_figure(digits: Tensor, surfaces: Tensor, best: Tensor, views: Tenso
     for at, (above, below) in enumerate(
         figure.subplots(2, len(digits), subplot_kw={"xticks": [], "yticks": []}).T
     ):
-        above.imshow(digits[at], cmap="gray", extent=(-BORDER, BORDER, BORDER, -BORDER))
+        above.imshow(digits[at].numpy(), cmap="gray", extent=(-BORDER, BORDER, BORDER, -BORDER))
         _draw_surface(above, surfaces[at])
         above.plot(*best[at].T, "+", color="cyan")
-        below.imshow(views[at], cmap="gray", vmin=0, vmax=1)
+        below.imshow(views[at].numpy(), cmap="gray", vmin=0, vmax=1)
     figure.suptitle("Learned reward and each run's best fixation, above the glimpse from their average")
     return figure
 
@@ -93,7 +93,7 @@ def faces_figure(runs: Mapping[str, FaceRun]) -> Figure:
     figure = Figure(figsize=(10.5, 2.5 * len(runs) + 0.3), layout="constrained")
     panels = figure.subplots(len(runs), 4, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for (name, run), (frame, template, surface, glimpse) in zip(runs.items(), panels, strict=True):
-        frame.imshow(run.last)
+        frame.imshow(run.last.numpy())
         frame.set_ylabel(name, parse_math=False)
         x, y, width, height = run.last_box.tolist()
         frame.add_patch(Rectangle((x, y), width, height, fill=False, color="lime"))
@@ -106,7 +106,7 @@ def faces_figure(runs: Mapping[str, FaceRun]) -> Figure:
             -2 * y / height - 1,
         )
         for panel in (template, surface):
-            panel.imshow(run.first, extent=extent)
+            panel.imshow(run.first.numpy(), extent=extent)
             panel.set(xlim=(-BORDER, BORDER), ylim=(BORDER, -BORDER))
         for _, outer, _ in RINGS:
             half = outer / BOX_UNITS
@@ -115,7 +115,7 @@ def faces_figure(runs: Mapping[str, FaceRun]) -> Figure:
             )
         _draw_surface(surface, run.surface)
         surface.plot(*run.gazes.T, ".", color="white", markersize=3)
-        glimpse.imshow(run.view, cmap="gray")
+        glimpse.imshow(run.view.numpy(), cmap="gray")
     for panel, title in zip(
         panels[0], ("Last frame", "Best fixation", "Reward, fixations", "Glimpse"), strict=True
     ):
@@ -124,5 +124,5 @@ def faces_figure(runs: Mapping[str, FaceRun]) -> Figure:
 
 
 def _draw_surface(panel: Axes, surface: Tensor) -> None:
-    panel.imshow(surface, cmap="inferno", alpha=0.65, extent=BOX_EXTENT)
+    panel.imshow(surface.numpy(), cmap="inferno", alpha=0.65, extent=BOX_EXTENT)
     panel.set(xlim=(-BORDER, BORDER), ylim=(BORDER, -BORDER))
