@@ -26,13 +26,26 @@ class ROC(NamedTuple):
         return float(np.interp(1, self.false_accepts + self.true_accepts, self.false_accepts))
 
 
-def roc(scores: ArrayLike, same: ArrayLike, weights: ArrayLike | None = None) -> ROC:
-    """The curve of `scores` [P] for pairs that are or are not the `same` [P], each counted `weights` times."""
+def roc(scores: ArrayLike, same: ArrayLike) -> ROC:
+    """The curve of `scores` [P] for pairs that are or are not the `same` [P]."""
     # Importing scikit-learn takes most of a second, which commands that draw no curve should not pay.
     from sklearn.metrics import roc_curve
 
     labels = np.asarray(same, dtype=bool)
-    counted = labels if weights is None else labels[np.asarray(weights) > 0]
-    if counted.all() or not counted.any():
+    if labels.all() or not labels.any():
         raise InputError("An ROC curve needs both matching and non-matching pairs.")
-    return ROC(*roc_curve(labels, np.asarray(scores, dtype=float), sample_weight=weights))
+    return ROC(*roc_curve(labels, np.asarray(scores, dtype=float)))
+
+
+def weighted_aucs(
+    scores: NDArray[np.floating], same: NDArray[np.bool_], weights: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """The AUC [R] of `scores` [P] under each row of `weights` [R, P], as for a bootstrap, from one sort."""
+    order = scores[~same].argsort()
+    others = scores[~same][order]
+    below = np.pad(weights[:, ~same][:, order].cumsum(1), ((0, 0), (1, 0)))
+    beaten = (
+        below[:, others.searchsorted(scores[same], "left")]
+        + below[:, others.searchsorted(scores[same], "right")]
+    ) / 2
+    return (weights[:, same] * beaten).sum(1) / weights[:, same].sum(1) / below[:, -1]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.stats import ttest_rel
 
 from gazesim.evaluation.faces import FaceScores
-from gazesim.metrics import roc
+from gazesim.metrics import roc, weighted_aucs
 
 # Resamples behind a 95% interval. Its ends then vary by about a twentieth of its width.
 RESAMPLES = 200
@@ -30,9 +30,7 @@ def face_metrics(
     for name, tensor in result.scores.items():
         scores = tensor.numpy()
         curve = roc(scores, same)
-        low, high = np.quantile(
-            [roc(scores, same, weights).auc for weights in resamples], [0.025, 0.975]
-        ).tolist()
+        low, high = np.quantile(weighted_aucs(scores, same, resamples), [0.025, 0.975]).tolist()
         metrics[name] = {
             "auc": curve.auc,
             "eer": curve.eer,
@@ -64,12 +62,12 @@ def _paired_t_test(first: NDArray[np.float64], second: NDArray[np.float64]) -> f
     return None if np.ptp(first - second) < 1e-12 else float(ttest_rel(first, second).pvalue)
 
 
-def _resample_people(people: NDArray[np.str_], same: NDArray[np.bool_], seed: int) -> list[NDArray[np.int64]]:
-    """Weights [P] of the pairs under bootstrap samples of people, because one person's pairs are not independent."""
+def _resample_people(people: NDArray[np.str_], same: NDArray[np.bool_], seed: int) -> NDArray[np.int64]:
+    """Weights [R, P] of the pairs under bootstrap samples of people, because one person's pairs are not independent."""
     names, numbers = np.unique(people, return_inverse=True)
     first, second = numbers.reshape(-1, 2).T
     counts = np.random.default_rng(seed).multinomial(
         len(names), np.full(len(names), 1 / len(names)), RESAMPLES
     )
     weights = counts[:, first] * np.where(first == second, 1, counts[:, second])
-    return [each for each in weights if each[same].any() and each[~same].any()]
+    return weights[weights[:, same].any(1) & weights[:, ~same].any(1)]

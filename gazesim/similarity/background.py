@@ -15,6 +15,8 @@ from torch import Tensor
 from gazesim.errors import InputError
 from gazesim.similarity.clips import Clips, gather, similar_lengths
 from gazesim.svm.budget import batch_size, block_size
+from gazesim.svm.problem import as_tensor
+from gazesim.svm.products import SHAPE_STEP, row_products
 from gazesim.svm.rows import pack
 
 # The paper's C: background frames matched to each clip.
@@ -27,6 +29,8 @@ SAFETY = 3
 SAMPLE, RANKS = 2048, (128, 256, 384)
 # The error in products that dropping components may cause, relative to the products' own spread.
 TOLERATED_ERROR = 0.1
+# Shortlists are padded to a multiple of this, so that the products come in few shapes.
+SHORTLIST_STEP = 4 * SHAPE_STEP
 
 
 class _Sketch(NamedTuple):
@@ -41,10 +45,12 @@ class Background:
     """Frames [S, D] of people who are in none of the clips to compare, and optionally their pose [S, P]."""
 
     def __init__(self, features: Tensor, pose: Tensor | None = None) -> None:
+        features = as_tensor(features)
         if features.ndim != 2 or not len(features):
             raise InputError(f"A background is one or more frames [S, D], not {list(features.shape)}.")
-        self.frames = Clips(features, torch.tensor([len(features)], device=features.device), pose)
-        self.features, self.pose = features, pose
+        features = features if features.dtype == torch.float64 else features.float()
+        self.features, self.pose = features, None if pose is None else as_tensor(pose).to(features)
+        self.frames = Clips(features, torch.tensor([len(features)], device=features.device), self.pose)
         self._matches: WeakKeyDictionary[Clips, dict[int, Tensor]] = WeakKeyDictionary()
 
     def __len__(self) -> int:
@@ -107,7 +113,8 @@ class Background:
         return _Sketch(components, frames, self._offsets.to(dtype))
 
     def _search_all(self, queries: Tensor, count: int) -> Tensor:
-        return _merge(queries @ (self.features - self.mean).T + self._offsets, count)[0]
+        products = row_products(queries.flatten(0, 1)[None], (self.features - self.mean)[None])
+        return _merge(products.view(*queries.shape[:2], -1) + self._offsets, count)[0]
 
     def _search_shortlist(self, queries: Tensor, count: int) -> Tensor:
         components, frames, offsets = self._sketch
@@ -119,10 +126,13 @@ class Background:
         fresh = listed.scatter(1, excess.topk(2 * count).indices, True)
         while True:
             listed |= fresh
-            index, real = pack(fresh)
-            exact = queries @ gather(self.features, index).sub_(self.mean).mT + self._offsets[index][:, None]
+            index, real = pack(fresh, SHORTLIST_STEP)
+            exact = (
+                row_products(queries, gather(self.features, index).sub_(self.mean))
+                + self._offsets[index][:, None]
+            )
             if not shortlist.numel():
-                errors = exact - estimates.gather(2, index[:, None].expand_as(exact))
+                errors = (exact - estimates.gather(2, index[:, None].expand_as(exact)))[..., : 2 * count]
                 allowance = SAFETY * errors.square().mean(2).sqrt()
             shortlist = torch.cat([shortlist, index], 1)
             nearness = torch.cat([nearness, exact.masked_fill_(~real[:, None], -torch.inf)], 2)

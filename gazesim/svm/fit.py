@@ -24,8 +24,8 @@ from gazesim.svm.problem import (
 from gazesim.svm.solver import solve
 from gazesim.svm.whitening import Whitening
 
-# The solver holds about this many float64 values for each row of a problem, and as many for each feature.
-VALUES_PER_ROW = 128
+# The solver holds about this many float64 values for each row of a problem, and for each feature.
+VALUES_PER_ROW = 24
 # A spread this small beside the values themselves is float32 rounding, and not a signal to standardise.
 NEGLIGIBLE = 1e-6
 
@@ -155,7 +155,7 @@ def _fit(problem: Problem, penalty: tuple[Tensor, Tensor] | None = None) -> Line
     with torch.autocast(labels.device.type, enabled=False):
         with torch.no_grad():
             rows = replace(rows, whitening=Whitening.of(*penalty)) if penalty else rows
-            size = batch_size(8 * (VALUES_PER_ROW * count + 8 * features), labels.device)
+            size = batch_size(8 * VALUES_PER_ROW * (count + features), labels.device)
             parts = [slice(start, start + size) for start in range(0, batch, size)]
             solutions = [solve(rows.select(part), labels[part], costs[part], bias, tol) for part in parts]
             solution = map_tensors(lambda *pieces: torch.cat(pieces), *solutions)

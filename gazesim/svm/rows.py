@@ -80,14 +80,14 @@ class Rows:
 
     def take(self, problems: Tensor, index: Tensor) -> Tensor:
         """A differentiable copy [A, K, D] of the rows at `index` [A, K]."""
-        count = self.own.shape[1]
-        parts = []
-        if count:
-            flat = index.clamp(max=count - 1) + problems[:, None] * count
-            parts.append(self.own.flatten(0, 1).index_select(0, flat.flatten()))
+        count, own = self.own.shape[1], self.own.flatten(0, 1)
+        places, flat = index.flatten(), (index + problems[:, None] * count).flatten()
         if len(self.shared):
-            parts.append(self.shared.index_select(0, (index - count).clamp(min=0).flatten()))
-        rows = parts[0] if len(parts) == 1 else torch.where(index.reshape(-1, 1) < count, *parts)
+            mine = (places < count).nonzero()[:, 0]
+            rows = self.shared.index_select(0, (places - count).clamp(min=0))
+            rows = rows.index_copy_(0, mine, own.index_select(0, flat[mine]))
+        else:
+            rows = own.index_select(0, flat)
         rows = rows.unflatten(0, index.shape)
         return self.whitening.select(problems).apply(rows) if self.whitening else rows
 
