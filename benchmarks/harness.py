@@ -102,7 +102,9 @@ def argument_parser(description: str | None = None) -> argparse.ArgumentParser:
     return parser
 
 
-def run(name: str, measure: Callable[[argparse.Namespace], Iterable[Row]], options: argparse.Namespace) -> None:
+def run(
+    name: str, measure: Callable[[argparse.Namespace], Iterable[Row]], options: argparse.Namespace
+) -> None:
     """Measure, print the table, and write `name`.json and `name`.png."""
     torch.set_num_threads(options.threads)
     rows = []
@@ -129,15 +131,21 @@ def main(measure: Callable[[argparse.Namespace], Iterable[Row]]) -> None:
 
 def _cells(rows: list[Row]) -> Iterator[list[str]]:
     for row in rows:
-        peers = [other.value for other in rows if other.peer and (other.case, other.unit) == (row.case, row.unit)]
+        peers = [
+            other.value for other in rows if other.peer and (other.case, other.unit) == (row.case, row.unit)
+        ]
         ratio = f"{row.value / max(peers):.2f}" if peers and not row.peer and row.unit.endswith("/s") else ""
-        notes = (f"{key} {value if isinstance(value, str) else f'{value:.4g}'}" for key, value in row.notes.items())
+        notes = (
+            f"{key} {value if isinstance(value, str) else f'{value:.4g}'}" for key, value in row.notes.items()
+        )
         peak = "" if row.peak_mb is None else f"{row.peak_mb:.0f}"
         yield [row.case, row.method, f"{row.value:.4g}", row.unit, ratio, peak, ", ".join(notes)]
 
 
 def _plot(rows: list[Row]) -> Figure:
-    units = {unit: [row for row in rows if row.unit == unit] for unit in dict.fromkeys(row.unit for row in rows)}
+    units = {
+        unit: [row for row in rows if row.unit == unit] for unit in dict.fromkeys(row.unit for row in rows)
+    }
     heights = [len(group) + 2 for group in units.values()]
     figure = Figure(figsize=(10, 0.3 * sum(heights) + 0.5), layout="constrained")
     panels = figure.subplots(len(units), squeeze=False, height_ratios=heights)[:, 0]

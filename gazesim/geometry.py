@@ -36,6 +36,11 @@ def to_boxes(poses: Tensor) -> Tensor:
     return torch.cat([poses[..., :2] - half, 2 * half], -1)
 
 
+def box_size(poses: Tensor) -> Tensor:
+    """sqrt(w h) [...] of `poses` [..., 5]."""
+    return poses[..., 2].lerp(poses[..., 3], 0.5).exp()
+
+
 def rotation(angle: Tensor) -> Tensor:
     """Matrices [..., 2, 2] whose rows are the x and y axes turned by `angle` [...]."""
     cos, sin = angle.cos(), angle.sin()
@@ -84,7 +89,9 @@ def as_boxes(boxes: Any) -> Tensor:
         array = boxes.detach().cpu().float().numpy() if isinstance(boxes, Tensor) else boxes
         result = torch.from_numpy(np.array(array, dtype=np.float32, ndmin=2))
     except (TypeError, ValueError) as error:
-        raise InputError(f"Cannot read {boxes!r} as boxes: give x,y,w,h in pixels, or rows of them.") from error
+        raise InputError(
+            f"Cannot read {boxes!r} as boxes: give x,y,w,h in pixels, or rows of them."
+        ) from error
     if result.ndim != 2 or result.shape[1] != 4 or not len(result):
         raise InputError(f"Boxes have shape {tuple(np.shape(array))}: give x,y,w,h, or [B, 4] rows of them.")
     return result

@@ -63,13 +63,21 @@ class AppearanceModel(nn.Module, ABC, Generic[Template]):
         return None
 
     @abstractmethod
-    def match(self, template: Template, frames: Frames, particles: Tensor, centre: Tensor, gazes: Tensor) -> Match:
+    def match(
+        self, template: Template, frames: Frames, particles: Tensor, centre: Tensor, gazes: Tensor
+    ) -> Match:
         """Score the poses `particles` [B, N, 5], which gather at `centre` [B, 5], from `gazes` [B, K, 2]."""
 
     @abstractmethod
     def assess(self, template: Template, frames: Frames, evidence: Evidence) -> Assessment:
         """Judge the estimate and the gazes."""
 
-    def adapt(self, template: Template, evidence: Evidence, assessment: Assessment, trust: Tensor) -> Template:
+    def adapt(
+        self, template: Template, evidence: Evidence, assessment: Assessment, trust: Tensor
+    ) -> Template:
         """The template after learning from this frame, in proportion to `trust` [B], from 0 to 1."""
         return template
+
+    def signature(self, template: Template) -> Tensor | None:
+        """Unit vectors [B, D] that lie close for targets which look alike, so as to keep them apart. Optional."""
+        return None

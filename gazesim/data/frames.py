@@ -97,4 +97,8 @@ class Frames(NamedTuple):
         columns = x.long().clamp(min=0).minimum(width - 1)
         rows = y.long().clamp(min=0).minimum(height - 1) * width + self.start[:, None]
         index = rows[:, :, None] + columns[:, None, :]
-        return self.pixels.index_select(0, index.flatten()).view(*index.shape, self.pixels.shape[1]).expand(-1, -1, -1, 3)
+        return (
+            self.pixels.index_select(0, index.flatten())
+            .view(*index.shape, self.pixels.shape[1])
+            .expand(-1, -1, -1, 3)
+        )

@@ -63,7 +63,9 @@ def load_tensors(path: str | Path, kind: str) -> tuple[dict[str, Tensor], Any]:
     except SafetensorError as error:
         raise InputError(f"{path} is damaged, or is not a gazesim {kind} file ({error}).") from error
     if metadata.get("kind") != kind:
-        raise InputError(f"{path} is not a gazesim {kind} file: it holds {metadata.get('kind', 'other data')}.")
+        raise InputError(
+            f"{path} is not a gazesim {kind} file: it holds {metadata.get('kind', 'other data')}."
+        )
     if metadata.get("format") != str(FORMAT_VERSION):
         raise InputError(f"{path} has format version {metadata.get('format')}: upgrade gazesim to open it.")
     if metadata.get("crc") != _checksum(tensors, metadata.get("settings", "")):

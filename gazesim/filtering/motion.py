@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from gazesim.geometry import POSE_SIZE
+from gazesim.errors import InputError
+from gazesim.geometry import POSE_SIZE, box_size
 
 
 class Motion(nn.Module, ABC):
@@ -26,70 +27,62 @@ class Motion(nn.Module, ABC):
 
 
 class BoxMotion(Motion):
-    """Nearly constant velocity for a box's position, scale, aspect and angle.
+    """Nearly constant velocity for a box whose scale, aspect and angle wander.
 
-    The state is a pose (see `gazesim.geometry`) and its change per frame. The deviations `position` and
-    `velocity` are in box sizes, sqrt(w h), or in pixels where `relative` is false; `scale` and `aspect` are
-    on the logarithm, and `angle` in radians. Every fourth particle's step is `leap` times wider in position,
-    and another fourth's `lurch` times wider in shape, which gives the step heavy tails. Velocities decay by
-    `damping`, and take up a share of each surprise: `gain` in position, `growth` in size, `spin` in angle.
+    The state is a pose (see `gazesim.geometry`) and a velocity in pixels a frame. The deviations `position`
+    and `velocity` are in box sizes, sqrt(w h); `scale` and `aspect` are on the logarithm, and `angle` in
+    radians. Every fourth particle's step is `leap` times wider in position, and another fourth's `lurch`
+    times wider in shape, which gives the step heavy tails. Velocity decays by `damping`, and takes up `gain`
+    of each surprise in position. The defaults are tuned for real video.
     """
 
     noise_size = 7
     spread: Tensor
-    gains: Tensor
 
     def __init__(
         self,
-        position: float = 0.4,
+        position: float = 0.28,
         velocity: float = 0.0,
-        scale: float = 0.02,
-        aspect: float = 0.015,
-        angle: float = 0.03,
-        leap: float = 3.0,
-        damping: float = 0.8,
-        gain: float = 0.3,
-        relative: bool = True,
-        lurch: float = 1.0,
-        growth: float = 0.0,
-        spin: float = 0.0,
+        scale: float = 0.0185,
+        aspect: float = 0.009,
+        angle: float = 0.0134,
+        leap: float = 2.6,
+        damping: float = 0.87,
+        gain: float = 0.185,
+        lurch: float = 2.0,
     ) -> None:
         super().__init__()
-        self.position_deviation = position
-        self.velocity_deviation = velocity
-        self.leap = leap
-        self.lurch = lurch
-        self.damping = damping
-        self.relative = relative
+        if not position > 0:
+            raise InputError(f"The deviation of position must be above 0, not {position}.")
+        self.position_deviation, self.velocity_deviation = position, velocity
+        self.leap, self.lurch = leap, lurch
+        self.damping, self.gain = damping, gain
         spread = [[scale, scale, 0], [aspect, -aspect, 0], [0, 0, angle]]
         self.register_buffer("spread", torch.tensor(spread, dtype=torch.float32))
-        self.register_buffer("gains", torch.tensor([gain, gain, growth, growth, spin], dtype=torch.float32))
 
     @staticmethod
     def expected_pose(states: Tensor) -> Tensor:
-        """The poses [..., 5] that `states` [..., 10] reach in one step without noise."""
-        return states[..., :POSE_SIZE] + states[..., POSE_SIZE:]
+        """The poses [..., 5] that `states` [..., 7] reach in one step without noise."""
+        return states[..., :POSE_SIZE] + nn.functional.pad(states[..., POSE_SIZE:], (0, 3))
 
     @staticmethod
     def at_rest(poses: Tensor) -> Tensor:
-        """The states [..., 10] of `poses` [..., 5] that do not move."""
-        return nn.functional.pad(poses, (0, POSE_SIZE))
+        """The states [..., 7] of `poses` [..., 5] that do not move."""
+        return nn.functional.pad(poses, (0, 2))
 
     def position(self, particles: Tensor) -> tuple[Tensor, Tensor]:
-        deviation = self._unit(particles) * self.position_deviation
+        deviation = box_size(particles)[..., None] * self.position_deviation
         deviation[:, ::4] *= self.leap
-        return self.expected_pose(particles)[..., :2], deviation
+        return particles[..., :2] + particles[..., POSE_SIZE:], deviation
 
     def forward(self, particles: Tensor, noise: Tensor) -> Tensor:
-        expected, deviation = self.expected_pose(particles), self.position(particles)[1]
+        mean, deviation = self.position(particles)
+        surprise = deviation * noise[..., :2]
         reshaping = noise[..., 2:POSE_SIZE] @ self.spread
         reshaping[:, 1::4] *= self.lurch
-        surprise = torch.cat([deviation * noise[..., :2], reshaping], -1)
-        velocity = (self.damping * particles[..., POSE_SIZE:]).addcmul_(surprise, self.gains)
+        velocity = (self.damping * particles[..., POSE_SIZE:]).add_(surprise, alpha=self.gain)
         if self.velocity_deviation:
-            velocity[..., :2] += self._unit(particles) * noise[..., POSE_SIZE:] * self.velocity_deviation
-        return torch.cat([expected + surprise, velocity], -1)
-
-    def _unit(self, particles: Tensor) -> Tensor:
-        log_area = particles[..., 2:3] + particles[..., 3:4]
-        return (log_area / 2).exp() if self.relative else torch.ones_like(log_area)
+            velocity.addcmul_(
+                box_size(particles)[..., None], noise[..., POSE_SIZE:], value=self.velocity_deviation
+            )
+        return torch.cat([mean + surprise, particles[..., 2:POSE_SIZE] + reshaping, velocity], -1)

@@ -10,7 +10,7 @@ from gazesim.appearance.base import AppearanceModel, Assessment, Evidence
 from gazesim.data.frames import Frames
 from gazesim.filtering import Belief, BoxMotion, ParticleFilter, effective_sample_size
 from gazesim.gaze.base import GazePolicy
-from gazesim.geometry import MAX_OVERHANG, POSE_SIZE, to_boxes, to_frame, to_poses
+from gazesim.geometry import MAX_OVERHANG, POSE_SIZE, box_size, to_boxes, to_frame, to_poses
 from gazesim.records import choose
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import Noise
@@ -25,8 +25,10 @@ class TrackState(NamedTuple):
 
     belief: Belief
     template: Any
+    first_template: Any  # never adapted, so that a track which has learned the wrong thing can be put right
+    first_box: Tensor  # [B, 4]
     policy: Any
-    estimate: Tensor  # [B, 10]: pose and velocity
+    estimate: Tensor  # [B, 7]: pose and velocity
     box: Tensor  # [B, 4]
     gaze: Tensor  # [B, 2], in frame pixels
     confidence: Tensor  # [B]
@@ -38,7 +40,7 @@ class Look(NamedTuple):
     """What filtering one frame found."""
 
     belief: Belief
-    estimate: Tensor  # [B, 10]
+    estimate: Tensor  # [B, 7]
     evidence: Evidence
     assessment: Assessment
 
@@ -62,9 +64,12 @@ class Engine(nn.Module):
         poses = to_poses(boxes)
         estimate = BoxMotion.at_rest(poses)
         active = torch.ones_like(boxes[:, 0], dtype=torch.bool)
+        template = self.appearance.init(frames, poses)
         return TrackState(
             belief=self.filter.init(estimate),
-            template=self.appearance.init(frames, poses),
+            template=template,
+            first_template=template,
+            first_box=boxes,
             policy=self.policy.init(len(boxes), boxes.device),
             estimate=estimate,
             box=boxes,
@@ -128,18 +133,22 @@ class Engine(nn.Module):
         for path, part in self.named_modules(prefix="tracker"):
             if not type(part).__module__.startswith(("torch.", "gpytorch.", "botorch.")):
                 summary[path] = type(part).__name__
-                plain = {name: value for name, value in vars(part).items() if isinstance(value, int | float | str)}
+                plain = {
+                    name: value for name, value in vars(part).items() if isinstance(value, int | float | str)
+                }
                 summary |= {f"{path}.{name}": repr(value) for name, value in plain.items() if name[0] != "_"}
         # Four digits, because tables that are computed at start-up differ in the last bit between machines.
-        return summary | {name: f"{tensor.abs().double().sum():.4g}" for name, tensor in self.state_dict().items()}
+        return summary | {
+            name: f"{tensor.abs().double().sum():.4g}" for name, tensor in self.state_dict().items()
+        }
 
     def estimate(self, belief: Belief) -> Tensor:
-        """The weighted mean state [B, 10] of the densest cluster: a mean over two clusters lies on neither."""
+        """The weighted mean state [B, 7] of the densest cluster: a mean over two clusters lies on neither."""
         particles = belief.particles
         seeds = particles[:, :: math.ceil(particles.shape[1] / MODE_CANDIDATES), None]
         distance = (particles[:, None, :, 0] - seeds[..., 0]).square_()
         distance += (particles[:, None, :, 1] - seeds[..., 1]).square_()
-        spread = (seeds[..., 2] + seeds[..., 3]).exp() * (2 * MODE_RADIUS**2)
+        spread = box_size(seeds).square() * (2 * MODE_RADIUS**2)
         scores = belief.log_weights[:, None] - distance / spread
         densest = scores.logsumexp(-1).argmax(-1).view(-1, 1, 1).expand(-1, 1, scores.shape[-1])
         return Belief(particles, scores.gather(1, densest)[:, 0].log_softmax(-1)).mean()

@@ -15,11 +15,12 @@ class LossRule:
     `lose=0` never gives a target up.
     """
 
-    lose: float = 0.2
-    find: float = 0.5
-    sure: float = 0.5
+    lose: float = 0.04
+    find: float = 0.4
+    sure: float = 0.4
     smoothing: float = 0.5
-    jump: float = 0.7
+    jump: float = 0.85
+    restart: float = 0.97
 
     def judge(self, verdict: Tensor, confidence: Tensor, lost: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The new confidence, lost flag and trust, from this frame's `verdict` and the last two; all [B]."""

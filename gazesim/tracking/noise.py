@@ -33,7 +33,9 @@ class NoiseSource:
         self.seed = seed % 2**64
         self.device = device
         self.points = torch.quasirandom.SobolEngine(filter.motion.noise_size).draw(filter.count).to(device)
-        orders = np.random.default_rng(self.seed).permuted(np.tile(np.arange(filter.count), (ORDERS, 1)), axis=1)
+        orders = np.random.default_rng(self.seed).permuted(
+            np.tile(np.arange(filter.count), (ORDERS, 1)), axis=1
+        )
         self.orders = torch.from_numpy(orders).to(device)
         self._key: tuple[int, ...] = ()
         self._block = torch.empty(0)

@@ -7,7 +7,7 @@ from typing import Any
 from gazesim.appearance.correlation import CorrelationModel
 from gazesim.errors import InputError
 from gazesim.filtering import BoxMotion, ParticleFilter
-from gazesim.gaze import Centre
+from gazesim.gaze import BayesOpt
 from gazesim.tracking.loss import LossRule
 
 
@@ -16,7 +16,7 @@ def default() -> dict[str, Any]:
     return {
         "appearance": CorrelationModel(),
         "filter": ParticleFilter(BoxMotion()),
-        "policy": Centre(),
+        "policy": BayesOpt(),
         "loss": LossRule(),
     }
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gazesim.data.frames import Frames
-from gazesim.geometry import POSE_SIZE, cell_centres, cell_grid, iou, to_boxes, to_frame
+from gazesim.geometry import POSE_SIZE, cell_centres, cell_grid, iou, to_boxes, to_frame, to_poses
 from gazesim.records import put_rows, take_rows
 from gazesim.tracking.engine import Engine, TrackState
 from gazesim.tracking.noise import Noise
@@ -15,6 +15,7 @@ from gazesim.tracking.noise import Noise
 SEARCH_EVERY = 3
 # A target that has been missing this long is sought on every third of those frames only.
 PATIENCE = 90
+AUDIT_EVERY = 5 * SEARCH_EVERY
 # The spacing of a sweep's windows, as a share of their size: the periphery sees little near its edges.
 OVERLAP = 0.55
 # Windows in one search. A frame that needs more is swept over several searches, nearest windows first.
@@ -27,7 +28,7 @@ TAKEN_IOU = 0.3
 
 
 def recover(engine: Engine, state: TrackState, frames: Frames, noise: Noise, frame: int) -> TrackState:
-    """`state`, with each doubtful or lost target moved to where it is recognised, if anywhere."""
+    """`state`, with each doubtful, lost or strayed target moved to where it is recognised, if anywhere."""
     if frame % SEARCH_EVERY or not engine.loss.lose:
         return state
     turn = frame // SEARCH_EVERY
@@ -35,21 +36,49 @@ def recover(engine: Engine, state: TrackState, frames: Frames, noise: Noise, fra
     for row in (state.active & due & (state.confidence < engine.loss.find)).nonzero():
         missing = int(state.missing[row])
         attempt = missing // SEARCH_EVERY if missing < PATIENCE else turn // 3
-        poses = _sweep(engine, take_rows(state, row), frames.take(row), attempt)
-        poses = poses[~_taken(state, frames, row, poses)][:CANDIDATES]
-        if not len(poses):
-            continue
-        scales = poses.new_tensor([[0, 0, scale, scale, 0] for scale in LOG_SCALES])
-        poses = (poses[:, None] + scales).flatten(0, 1)
-        copies = row.expand(len(poses))
-        trial = engine.placed(take_rows(state, copies), poses)
-        look = engine.look(trial, frames.take(copies), take_rows(noise, copies))
-        found = look.evidence.pose
-        confidence, best = (look.assessment.confidence * ~_taken(state, frames, row, found)).max(0, keepdim=True)
-        if confidence >= engine.loss.jump:
-            moved = engine.placed(take_rows(state, row), found[best])._replace(confidence=confidence)
-            state = put_rows(state, row, moved)
+        state = _seek(engine, state, take_rows(state, row), row, frames, noise, attempt, engine.loss.jump)
+
+    if frame % AUDIT_EVERY == 0 and engine.loss.restart <= 1:
+        # Learning can carry a template onto an occluder, where it stays confident. The first template is not fooled.
+        poses = to_poses(state.first_box)
+        poses[:, :2] = state.estimate[:, :2]
+        if frame // AUDIT_EVERY % 2:
+            poses[:, 2:4] += (state.estimate[:, 2:4] - poses[:, 2:4]).mean(-1, keepdim=True)
+        original = state._replace(template=state.first_template)
+        strayed = engine.look(original, frames, noise).assessment.confidence < engine.loss.lose
+        for row in (state.active & strayed).nonzero():
+            seeker = engine.placed(take_rows(original, row), poses[row])
+            state = _seek(
+                engine, state, seeker, row, frames, noise, frame // (2 * AUDIT_EVERY), engine.loss.restart
+            )
     return state
+
+
+def _seek(
+    engine: Engine,
+    state: TrackState,
+    seeker: TrackState,
+    row: Tensor,
+    frames: Frames,
+    noise: Noise,
+    attempt: int,
+    needed: float,
+) -> TrackState:
+    """Search for the target `seeker`, and put it in `row` [1] if it is found with the `needed` confidence."""
+    poses = _sweep(engine, seeker, frames.take(row), attempt)
+    poses = poses[~_taken(state, frames, row, poses)][:CANDIDATES]
+    if not len(poses):
+        return state
+    scales = poses.new_tensor([[0, 0, scale, scale, 0] for scale in LOG_SCALES])
+    poses = (poses[:, None] + scales).flatten(0, 1)
+    copies = row.expand(len(poses))
+    trial = engine.placed(take_rows(seeker, torch.zeros_like(copies)), poses)
+    look = engine.look(trial, frames.take(copies), take_rows(noise, copies))
+    found = look.evidence.pose
+    confidence, best = (look.assessment.confidence * ~_taken(state, frames, row, found)).max(0, keepdim=True)
+    if confidence < needed:
+        return state
+    return put_rows(state, row, engine.placed(seeker, found[best])._replace(confidence=confidence))
 
 
 def _sweep(engine: Engine, state: TrackState, frames: Frames, attempt: int) -> Tensor:
@@ -78,5 +107,7 @@ def _sweep(engine: Engine, state: TrackState, frames: Frames, attempt: int) -> T
 
 def _taken(state: TrackState, frames: Frames, row: Tensor, poses: Tensor) -> Tensor:
     """Whether each of `poses` [M, 5] lies on a target, other than `row`, that is being followed."""
-    others = (state.active & (state.missing == 0) & (frames.start == frames.start[row])).index_fill(0, row, False)
+    others = (state.active & (state.missing == 0) & (frames.start == frames.start[row])).index_fill(
+        0, row, False
+    )
     return (iou(to_boxes(poses)[:, None], state.box[others]) > TAKEN_IOU).any(-1)

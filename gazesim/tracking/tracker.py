@@ -89,7 +89,9 @@ class Tracker:
         """The latest answer, as copies that the caller may change."""
         state = self.state
         centres = state.belief.particles[..., :2]
-        result = TrackResult(state.box, state.confidence, state.missing > 0, state.gaze, state.active, centres)
+        result = TrackResult(
+            state.box, state.confidence, state.missing > 0, state.gaze, state.active, centres
+        )
         return map_tensors(Tensor.clone, result)
 
     def init(self, frame: Any, boxes: Any) -> TrackResult:
@@ -163,7 +165,9 @@ class Tracker:
         tensors, settings = load_tensors(path, STATE_KIND)
         parts = self.engine.describe()
         if differing := [name for name in parts if parts[name] != settings["parts"].get(name)]:
-            raise InputError(f"{path} was saved by a tracker with other settings: {', '.join(differing[:4])}.")
+            raise InputError(
+                f"{path} was saved by a tracker with other settings: {', '.join(differing[:4])}."
+            )
         like = self._start(torch.zeros(8, 8, 3, dtype=torch.uint8), as_boxes([0, 0, 8, 8]))
         self._state = unflatten(like, {name: tensor.to(self.device) for name, tensor in tensors.items()})
         self._noise = NoiseSource(settings["seed"], self.engine.filter, self.device)
@@ -180,7 +184,9 @@ class Tracker:
     def _check_count(self, targets: int) -> None:
         particles = self.engine.filter.count
         if targets > (most := min(MAX_TARGETS, MAX_TOTAL_PARTICLES // particles)):
-            raise InputError(f"{targets} targets are too many: the limit is {most} with {particles} particles.")
+            raise InputError(
+                f"{targets} targets are too many: the limit is {most} with {particles} particles."
+            )
 
     def _frames(self, frame: Any, batch: int) -> Frames:
         if not isinstance(frame, Frames):

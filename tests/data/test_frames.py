@@ -27,7 +27,9 @@ def test_every_form_gives_the_same_frame(form):
     assert np.array_equal(as_frame(FORMS[form]).numpy(), RGB)
 
 
-@pytest.mark.parametrize("wrap", [np.array, Image.fromarray, lambda grey: Image.fromarray(grey * np.uint16(257))])
+@pytest.mark.parametrize(
+    "wrap", [np.array, Image.fromarray, lambda grey: Image.fromarray(grey * np.uint16(257))]
+)
 def test_grey_fills_three_channels(wrap):
     assert np.array_equal(as_frame(wrap(RGB[..., 0])).numpy(), RGB[..., [0, 0, 0]])
 

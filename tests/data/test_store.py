@@ -21,7 +21,8 @@ def test_round_trip(saved):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[:-3], lambda data: data[:-3] + b"xyz", lambda data: data.replace(b"A1", b"B1")]
+    "damage",
+    [lambda data: data[:-3], lambda data: data[:-3] + b"xyz", lambda data: data.replace(b"A1", b"B1")],
 )
 def test_damage_is_noticed(saved, damage):
     saved.write_bytes(damage(saved.read_bytes()))

@@ -94,7 +94,7 @@ def test_impossible_evidence_leaves_the_weights(value):
 
 def test_box_motion_moves_by_its_velocity_and_scales_its_noise_with_the_box():
     motion = BoxMotion(position=0.1, leap=1, gain=0, damping=1)
-    state = torch.tensor([10, 20, math.log(20), math.log(80), 0, 1, -2, 0, 0, 0]).view(1, 1, -1)
+    state = torch.tensor([10, 20, math.log(20), math.log(80), 0, 1, -2]).view(1, 1, -1)
     moved = motion(state, torch.tensor([1.0, 0, 0, 0, 0, 0, 0]).view(1, 1, -1))
     torch.testing.assert_close(moved[0, 0, :2], torch.tensor([15.0, 18]))
     torch.testing.assert_close(moved[..., 2:], state[..., 2:])

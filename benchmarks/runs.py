@@ -1,0 +1,129 @@
+"""The runs that trackers are scored on: plain passes over a sequence, and stress tests made from them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from gazesim.data.frames import as_frame
+
+PATCH_PERIOD = 60
+# The left, right, top and bottom halves of a box, as shares of x, y, w, h.
+HALVES = torch.tensor([[0, 0, 0.5, 1], [0.5, 0, 0.5, 1], [0, 0, 1, 0.5], [0, 0.5, 1, 0.5]])
+CUT_START = 30
+CUT_LENGTH = 30
+RETURN_LENGTH = 11
+JUMP_WIDTHS = 5
+# The sequences of OTB whose target is a face, among those that gazesim is measured on (model-labelled).
+FACES = ("David", "DragonBaby", "Freeman1", "Girl", "Man")
+
+
+@dataclass
+class Run:
+    """Frames, drawn on demand as uint8 [H, W, 3], and the true boxes [T, 4]. Tracking starts at frame 0."""
+
+    name: str
+    frame: Callable[[int], Tensor]
+    truth: Tensor
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def ordered(self, order: Sequence[int]) -> "Run":
+        """The run that shows the frames `order`."""
+        return Run(self.name, lambda index: self.frame(order[index]), self.truth[list(order)])
+
+
+def passes(sequences: Sequence[Run]) -> dict[str, list[Run]]:
+    """Every sequence forwards, reversed, and from its middle."""
+    return {
+        "forwards": list(sequences),
+        "reversed": [run.ordered(range(len(run))[::-1]) for run in sequences],
+        "from the middle": [run.ordered(range(len(run) // 2, len(run))) for run in sequences],
+    }
+
+
+def back_and_forth(run: Run, frames: int) -> Run:
+    """The sequence played forwards and backwards in turn, for `frames` frames."""
+    last = len(run) - 1
+    return run.ordered([last - abs(index % (2 * last) - last) for index in range(frames)])
+
+
+def held_still(run: Run, frames: int, noise: float = 4.0) -> Run:
+    """The first frame, `frames` times, under fresh sensor noise of `noise` grey levels."""
+    first = run.frame(0).numpy()
+    grain = np.random.default_rng(0).standard_normal(2 * first.size, np.float32) * noise
+
+    def frame(index: int) -> Tensor:
+        start = np.random.default_rng(index).integers(first.size)
+        return as_frame(
+            (first + grain[start : start + first.size].reshape(first.shape)).round().clip(0, 255) / 255
+        )
+
+    return Run(run.name, frame, run.truth[:1].expand(frames, -1))
+
+
+def half_covered(run: Run, seed: int) -> Run:
+    """From frame 1, a textured patch covers half of the true box, and changes side every 60 frames."""
+    random = np.random.default_rng([seed, *run.name.encode()])
+    texture = Image.fromarray(random.integers(0, 256, (8, 8, 3), np.uint8))
+    sides = random.integers(1, 4, len(run) // PATCH_PERIOD + 1).cumsum() + random.integers(4)
+
+    def frame(index: int) -> Tensor:
+        if index == 0:
+            return run.frame(0)
+        box, half = run.truth[index], HALVES[sides[index // PATCH_PERIOD] % 4]
+        corner = (box[:2] + half[:2] * box[2:]).round().int().tolist()
+        size = (half[2:] * box[2:]).round().clamp(min=1).int().tolist()
+        picture = Image.fromarray(run.frame(index).numpy())
+        picture.paste(texture.resize(size, Image.Resampling.BICUBIC), corner)
+        return as_frame(np.array(picture))
+
+    return Run(run.name, frame, run.truth)
+
+
+def cut_away(run: Run, other: Run, skipped: int) -> Run:
+    """Cut to `other` for 30 frames, then return to `run`, `skipped` frames on and five box widths away.
+
+    `other` is moved and scaled so that its own target starts in the very place of ours. The frame is widened
+    with grey to make room for the jump.
+    """
+    height, width, _ = run.frame(0).shape
+    resume = min(CUT_START + skipped, len(run) - RETURN_LENGTH)
+    shown = run.ordered(
+        [*range(CUT_START), *[CUT_START - 1] * CUT_LENGTH, *range(resume, resume + RETURN_LENGTH)]
+    )
+    left, back = shown.truth[CUT_START - 1], shown.truth[CUT_START + CUT_LENGTH]
+    jump = math.ceil(JUMP_WIDTHS * max(left[2], back[2]) + (left[0] - back[0]).clamp(min=0))
+    theirs = other.truth[0]
+    scale = float(theirs[2:].prod() / left[2:].prod()) ** 0.5
+    x, y = (theirs[:2] + theirs[2:] / 2 - scale * (left[:2] + left[2:] / 2)).tolist()
+    size, grey = (width + jump, height), (128, 128, 128)
+
+    def frame(index: int) -> Tensor:
+        if CUT_START <= index < CUT_START + CUT_LENGTH:
+            picture = Image.fromarray(other.frame(index - CUT_START).numpy())
+            matrix = (scale, 0, x, 0, scale, y)
+            picture = picture.transform(
+                size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR, fillcolor=grey
+            )
+            return as_frame(np.array(picture))
+        offset = 0 if index < CUT_START else jump
+        return torch.nn.functional.pad(shown.frame(index), (0, 0, offset, jump - offset), value=grey[0])
+
+    truth = shown.truth.clone()
+    truth[CUT_START + CUT_LENGTH :, 0] += jump
+    return Run(f"{run.name} to {other.name}", frame, truth)
+
+
+def cut_pairs(sequences: Sequence[Run]) -> Iterator[tuple[Run, Run]]:
+    """Each sequence with the next two, and each face with every other face."""
+    for first, second in permutations(range(len(sequences)), 2):
+        run, other = sequences[first], sequences[second]
+        if (second - first) % len(sequences) <= 2 or (run.name in FACES and other.name in FACES):
+            yield run, other
