@@ -10,10 +10,10 @@ from gazesim.geometry import cell_centres
 # A thumbnail has this many cells a side, each the mean of a few sampled pixels a side.
 CELLS, SAMPLES = 16, 3
 # A change is abrupt above both a floor and a multiple of the recent changes. In the GRID clips a talking face
-# changes by at most 0.07 in a fifth of a second, and by at least 0.26 when another takes its place.
+# changes by at most 0.07 in a fifth of a second, and by 0.13 to 1.3 when another takes its place.
 FLOOR, RATIO = 0.15, 5.0
 # Above this it is abrupt however lively the video has been, as in a folder of unrelated photographs.
-CEILING = 0.5
+CEILING = 0.4
 # The share of the recent level that one frame passes on. At 25 frames a second it halves in a quarter second.
 MEMORY = 0.9
 # Contrast below this many grey levels is sensor noise, whose correlation between frames says nothing.
@@ -41,4 +41,9 @@ def is_abrupt(changes: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
     """Which of `changes` [N] stand out from their recent `levels` [N], and the levels from now on."""
     abrupt = changes > (RATIO * levels).clamp(FLOOR, CEILING)
     # A cut says nothing about how lively the next shot is, and must not hide a second cut soon after.
-    return abrupt, torch.lerp(changes.minimum(levels + FLOOR), levels, MEMORY)
+    return abrupt, torch.lerp(changes.minimum(levels + FLOOR / RATIO), levels, MEMORY)
+
+
+def is_suspect(changes: Tensor, levels: Tensor) -> Tensor:
+    """Which of `changes` [N] deserve a look at the face: a lower bar, because a needless look costs only time."""
+    return changes > (RATIO * levels).clamp(FLOOR / 3, FLOOR)

@@ -218,9 +218,8 @@ class FaceTracker:
         """Whether a face is changing fast, or the tracker has lost one that was there at the latest look."""
         if not len(self._tracks.number):
             return False
-        return bool(
-            ((self._tracks.change > cuts.FLOOR) | (self.tracker.result.lost & self._just_seen())).any()
-        )
+        suspect = cuts.is_suspect(self._tracks.change, self._tracks.level)
+        return bool((suspect | (self.tracker.result.lost & self._just_seen())).any())
 
     def _boxes(self) -> Tensor:
         return self.tracker.result.boxes if len(self._tracks.number) else self._nobody.boxes

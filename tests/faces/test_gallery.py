@@ -179,6 +179,13 @@ def test_a_name_does_not_outlive_a_cut_by_one_frame(gallery, scenery):
     ] * 3 + [["Ann"]]
 
 
+def test_a_name_does_not_outlive_any_of_many_quick_cuts(gallery):
+    gallery.add("Ann", stage((1, 9, 9)))
+    people = [1, 1, 2, 2, 1, 3, 1, 1, 4, 1, 1, 5, 5]
+    frames = [stage((person, 60, 30), width=480, height=270) for person in people]
+    assert names_in(Identifier(gallery), frames) == [["Ann" if person == 1 else None] for person in people]
+
+
 def test_a_name_does_not_survive_a_slow_dissolve(gallery):
     gallery.add("Ann", stage((1, 9, 9)))
     ann, stranger = (stage((n, 60, 30)) / 255 for n in (1, 2))
