@@ -1,7 +1,7 @@
 """Matching and SVM-minus scores at the scale of a YouTube Faces fold, beside NumPy and libsvm.
 
-The clips are generated. A real fold has about 320 clips of 181 frames on average, 500 pairs and a background of
-60,000 frames. The peer scores the first clips of the same fold, because the whole would take it minutes.
+The clips are generated. A real fold has about 320 clips of 181 frames on average, 500 pairs and a background
+of 60,000 frames. The peer scores the first clips of the same fold, because the whole would take it minutes.
 """
 
 from argparse import Namespace

@@ -53,15 +53,28 @@ def measure(options: Namespace) -> Iterator[Row]:
 def _compare(case: str, problems: tuple[Tensor, ...], peer_count: int, device: torch.device) -> Iterator[Row]:
     # libsvm works in float64, so it is spared the conversion.
     arrays = [each[:peer_count].double().numpy() for each in problems]
-    count, weights = len(arrays[0]), []
+    count, solved = len(arrays[0]), {}
     x, y, *pose = (each.to(device) for each in problems)
 
     def ours(method: str, work: Callable[[], object], name: str = case) -> Row:
-        return rate(name, method, work, len(x), UNIT, device, repeats=3 if x[0].numel() < 10**5 else 2)
+        return rate(
+            name,
+            method,
+            work,
+            len(x),
+            UNIT,
+            device,
+        )
 
     def peer(name: str, solve: Callable[..., tuple], *inputs: object) -> Row:
         return rate(
-            name, "libsvm", lambda: weights.extend(map(solve, *inputs)), count, UNIT, CPU, 1, peer=True
+            name,
+            "libsvm",
+            lambda: solved.update({name: list(map(solve, *inputs))}),
+            count,
+            UNIT,
+            CPU,
+            peer=True,
         )
 
     def with_backward() -> None:
@@ -70,7 +83,7 @@ def _compare(case: str, problems: tuple[Tensor, ...], peer_count: int, device: t
 
     yield peer(case, libsvm_model, *arrays[:2])
     model = fit_svm(x[:count], y[:count])
-    expected = torch.stack([torch.tensor(weight) for weight, _ in weights])
+    expected = torch.stack([torch.tensor(weight) for weight, _ in solved[case]])
     row = ours("gazesim", lambda: fit_svm(x, y))
     errors = (model.weight.cpu() - expected).norm(dim=1) / expected.norm(dim=1)
     row.notes = {"weights differ by": float(errors.max()), "support": float((model.dual > 0).sum() / count)}

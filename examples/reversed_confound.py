@@ -1,9 +1,9 @@
 """Train an encoder through an SVM layer on images whose scanner gives the class away, then swap the scanners.
 
-Each image shows a faint grating, upright or level: that is its class. It comes from one of four scanners, each of
-which shades it in its own way. In training, two scanners take most images of one class and two most of the other;
-in the test it is the reverse. A plain SVM learns the scanner. SVM-minus is told each training image's scanner, and
-learns the grating. Neither is told the scanner at test time.
+Each image shows a faint grating, upright or level: that is its class. It comes from one of four scanners,
+each of which shades it in its own way. In training, two scanners take most images of one class and two most
+of the other; in the test it is the reverse. A plain SVM learns the scanner. SVM-minus is told each training
+image's scanner, and learns the grating. Neither is told the scanner at test time.
 
     python examples/reversed_confound.py
 """

@@ -17,7 +17,7 @@ class ROC(NamedTuple):
 
     @property
     def auc(self) -> float:
-        """The area under the curve: the chance that a matching pair outscores another, with ties as halves."""
+        """The area under the curve: the chance that a matching pair outscores another. Ties count half."""
         return float(np.diff(self.false_accepts) @ (self.true_accepts[1:] + self.true_accepts[:-1]) / 2)
 
     @property

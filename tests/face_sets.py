@@ -56,7 +56,7 @@ def write_arrays(folder, pairs=None, keep=("features", "pose"), **replaced):
 
 
 def write_youtube(folder, pairs=None, descriptors=True, images=False, boxes=True, **options):
-    """Frames are numbered from 8, and stored in dictionary order (10, 11, 8, 9) where there are descriptors."""
+    """Frames are numbered from 8, and stored in dictionary order (10, 11, 8, 9) with descriptors."""
     pairs = pairs or miniature_pairs()
     write_splits(folder, pairs)
     for clip, (features, pose) in make_clips(pairs, **options).items():

@@ -18,7 +18,7 @@ BLOCK_FRAMES = 96
 
 
 class FaceArrays(FaceSet):
-    """`faces.npz` holds `frames` or `features` or both, and optionally `pose` and `subject`, a row a frame."""
+    """`faces.npz` holds `frames`, `features` or both, and perhaps `pose` and `subject`, a row a frame."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "faces.npz"

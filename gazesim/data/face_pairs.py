@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
 
 class FaceSet(ABC):
-    """Clip pairs in folds, whose frames are read a block at a time because the whole may not fit in memory."""
+    """Clip pairs in folds, whose frames are read a block at a time because all may not fit in memory."""
 
     pairs: list[Pair]
     stored: tuple[str, ...]  # the descriptors that come with it, the preferred one first
@@ -85,12 +85,13 @@ class FaceSet(ABC):
             for person in map(self.person, self.clips(fold)):
                 if homes.setdefault(person, fold) != fold:
                     raise InputError(
-                        f"Folds must share no person, but {person} is in folds {homes[person]} and {fold} of {source}."
+                        f"Folds must share no person, but {person} is in folds {homes[person]} and {fold} "
+                        f"of {source}."
                     )
 
 
 def read_pairs(path: Path) -> list[Pair]:
-    """The pairs of a `splits.txt`. A sixth column, as in the corrected list, replaces the label in the fifth."""
+    """The pairs of a `splits.txt`. A sixth column, as in the corrected list, overrides the fifth."""
     pairs = []
     for number, cells in read_rows(path):
         while cells and not cells[-1]:

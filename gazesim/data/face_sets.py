@@ -16,6 +16,6 @@ def open_face_set(folder: str | Path) -> FaceSet:
     if (folder / "descriptors_DB").is_dir() or (folder / "aligned_images_DB").is_dir():
         return YouTubeFaces(folder)
     raise InputError(
-        f"{folder} is not a face data set. Give a folder with faces.npz, clips.json and splits.txt, or YouTube "
-        "Faces' folder, with descriptors_DB or aligned_images_DB."
+        f"{folder} is not a face data set. Give a folder with faces.npz, clips.json and splits.txt, or "
+        "YouTube Faces' folder, with descriptors_DB or aligned_images_DB."
     )

@@ -16,12 +16,13 @@ from gazesim.data.tables import read_rows, to_number
 from gazesim.data.video import list_files, read_image
 from gazesim.errors import InputError
 
-# An aligned image is the face's box enlarged 2.2 times. The authors scale it to this side and keep the middle half.
+# An aligned image is the face's box enlarged 2.2 times. The authors scale it to this side and keep the middle
+# half.
 SIDE = 200
 
 
 class YouTubeFaces(FaceSet):
-    """A block is one clip, named `Person/N`. Head pose is optional, and so is either descriptors or images."""
+    """A block is one clip, named `Person/N`. It needs descriptors or images; head pose is optional."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -54,7 +55,8 @@ class YouTubeFaces(FaceSet):
         pose = _read_matrix(path, "headpose")
         if pose.shape != (len(values), 3):
             raise InputError(
-                f"{path} has {len(pose)} poses of {pose.shape[1]} angles, but clip {block} has {len(values)} frames."
+                f"{path} has {len(pose)} poses of {pose.shape[1]} angles, but clip {block} has "
+                f"{len(values)} frames."
             )
         return Block(values, pose)
 
@@ -76,7 +78,7 @@ class YouTubeFaces(FaceSet):
         return self.folder / "descriptors_DB" / person / f"aligned_video_{number}.mat"
 
     def _image_files(self, clip: str) -> list[Path]:
-        """A clip's images in the order of its poses: that of the descriptors, if any, and else by frame number."""
+        """A clip's images in its poses' order: that of the descriptors, if any, or by frame number."""
         folder = self.folder / "aligned_images_DB" / clip
         files = list_files(folder, {".jpg", ".jpeg", ".png"})
         if not files:

@@ -42,7 +42,7 @@ class Fold(NamedTuple):
 
 
 def describe_fold(dataset: FaceSet, fold: int, source: str | Descriptor, table: Path) -> Fold:
-    """Read the stored descriptors that `source` names, or compute its own, and keep them in the file `table`."""
+    """Read the stored descriptors that `source` names, or compute its own, into the file `table`."""
     names = dataset.clips(fold)
     blocks = map_shared(lambda keys: [_describe(dataset, key, source) for key in keys], dataset.blocks(names))
     features, poses = zip(*blocks, strict=True)

@@ -16,7 +16,7 @@ RESAMPLES = 200
 def face_metrics(
     result: FaceScores, person: Callable[[str], str], seed: int = 0
 ) -> dict[str, dict[str, float | None]]:
-    """Each method's figures. `auc` and `eer` pool all pairs; `fold_auc` and `accuracy` are means over folds."""
+    """Each method's figures. `auc` and `eer` pool all pairs; `fold_auc` and `accuracy` average folds."""
     same, fold = (np.array([getattr(pair, field) for pair in result.pairs]) for field in ("same", "fold"))
     folds = [fold == each for each in np.unique(fold)]
     accuracies = {
@@ -63,7 +63,7 @@ def _paired_t_test(first: NDArray[np.float64], second: NDArray[np.float64]) -> f
 
 
 def _resample_people(people: NDArray[np.str_], same: NDArray[np.bool_], seed: int) -> NDArray[np.int64]:
-    """Weights [R, P] of the pairs under bootstrap samples of people, because one person's pairs are not independent."""
+    """Weights [R, P] of the pairs under resampled people, whose own pairs are not independent."""
     names, numbers = np.unique(people, return_inverse=True)
     first, second = numbers.reshape(-1, 2).T
     counts = np.random.default_rng(seed).multinomial(

@@ -1,4 +1,4 @@
-"""Which pairs SVM-minus moves, compared with MBGS, and what their clips have in common (the paper's section 7)."""
+"""Which pairs SVM-minus ranks unlike MBGS, and what their clips share (the paper's section 7)."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,7 +37,7 @@ def rank_changes(scores: Mapping[str, Tensor]) -> NDArray[np.float64]:
 
 
 def rank_correlations(changes: NDArray[np.float64], measurements: Mapping[str, Tensor]) -> dict[str, Any]:
-    """Spearman's correlation of each measurement with the change of rank, and with the size of that change."""
+    """Spearman's correlation of each measurement with the change of rank, and with its size."""
     kinds = {"change": changes, "size_of_change": np.abs(changes)}
     return {
         name: {kind: _spearman(moved, values.numpy()) for kind, moved in kinds.items()}

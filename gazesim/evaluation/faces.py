@@ -94,7 +94,7 @@ def evaluate_faces(
     device: torch.device | str = "cpu",
     progress: Callable[[list[Any]], Iterable[Any]] = iter,
 ) -> FaceScores:
-    """Score `dataset` with a descriptor, or with the stored one that `source` names. Processes share the work."""
+    """Score `dataset` with a descriptor, or with the stored one that `source` names, in all processes."""
     if unknown := [name for name in methods if name not in METHODS]:
         raise InputError(f"Unknown method {unknown[0]!r}. Choose from: {', '.join(METHODS)}.")
     device = torch.device(device)

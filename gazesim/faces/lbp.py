@@ -122,7 +122,7 @@ def _shifted(grey: Tensor, down: int, right: int, border: int) -> Tensor:
 
 
 def _ring(grey: Tensor, radius: int, border: int) -> list[Tensor]:
-    """For each pixel clear of the `border`, its 8 bilinear samples at `radius`, anticlockwise from the right."""
+    """For each pixel clear of the `border`, 8 bilinear samples at `radius`, anticlockwise from east."""
     near, fraction = int(radius / math.sqrt(2)), radius / math.sqrt(2) % 1
     samples = []
     for down, right in ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1)):

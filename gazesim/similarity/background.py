@@ -92,7 +92,8 @@ class Background:
 
     @cached_property
     def _offsets(self) -> Tensor:
-        # Nearness is q . b - |b|^2 / 2 about the mean, which orders the frames b as their distance from q does.
+        # Nearness is q . b - |b|^2 / 2 about the mean, which orders the frames b as their distance from q
+        # does.
         blocks = self.features.split(block_size(self.features[0].nbytes, self.features.device))
         halves = torch.cat([(block - self.mean).square().sum(1) for block in blocks]) / 2
         return halves.mean() - halves
@@ -145,7 +146,7 @@ class Background:
 
 
 def _merge(nearness: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The matches [A, count] among candidates [A, L, K], and each frame's nearness [A, L] at the last rank used."""
+    """The matches [A, count] among candidates [A, L, K], and each frame's last nearness used [A, L]."""
     clips, length, candidates = nearness.shape
     # Frames that differ share few neighbours, so a shallow ranking is often enough.
     for depth in (max(count // 4, 1), count):
@@ -162,7 +163,7 @@ def _merge(nearness: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _greatest_excess(estimates: Tensor, levels: Tensor) -> Tensor:
-    """By how much [A, S] each background frame's estimate [A, L, S] exceeds a frame's level [A, L] at best."""
+    """By how much [A, S] a background frame's estimates [A, L, S] exceed the `levels` [A, L] at best."""
     step = block_size(4 * estimates[:, 0].nbytes, estimates.device)
     best = torch.full_like(estimates[:, 0], -torch.inf)
     for block, level in zip(estimates.split(step, 1), levels.to(estimates.dtype).split(step, 1), strict=True):
@@ -175,7 +176,7 @@ def _project(frames: Tensor, components: Tensor | None) -> Tensor:
 
 
 def _leading_components(sample: Tensor) -> Tensor | None:
-    """The fewest principal axes [D, R] that keep the products of centred frames, or None if few will not do."""
+    """The fewest principal axes [D, R] that keep the products of centred frames, if few will do."""
     sample = sample.float() / sample.abs().max().clamp(min=torch.finfo(torch.float32).tiny).float()
     ranks = [rank for rank in RANKS if 2 * rank < min(sample.shape)]
     if not ranks:

@@ -12,7 +12,7 @@ from gazesim.svm.problem import as_tensor
 
 
 class Similarity(ABC):
-    """A score between clips. One side asks how well a clip fits another's model; two sides average both ways."""
+    """A score between clips. One side is how well a clip fits another's model; two average both ways."""
 
     @abstractmethod
     def sides(self, clips: Clips, pairs: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ class ClipModels(NamedTuple):
 
 
 class LinearSimilarity(Similarity):
-    """A score that fits each clip one linear model, however many pairs it is in, and applies it to the other."""
+    """A score from one linear model for each clip, fitted once however many pairs the clip is in."""
 
     @abstractmethod
     def fit(self, clips: Clips) -> ClipModels:

@@ -1,4 +1,4 @@
-"""Table 1's scores that need no background. They are symmetric, so one side equals two. Distances are negated."""
+"""Table 1's scores that need no background. One side equals two, and distances are negated."""
 
 from abc import abstractmethod
 from collections.abc import Iterator

@@ -102,7 +102,7 @@ class Clips:
         return Clips(self.features[frames], lengths, None if self.pose is None else self.pose[frames])
 
     def padded(self, index: Tensor) -> tuple[Tensor, Tensor]:
-        """The frames [A, L] of the clips at `index`, and which are real. Padding repeats a clip's last frame."""
+        """The frames [A, L] of the clips at `index`, and which are real. Padding repeats the last."""
         lengths = self.lengths[index, None]
         steps = torch.arange(int(lengths.max()), device=lengths.device)
         return self.starts[index, None] + steps.minimum(lengths - 1), steps < lengths

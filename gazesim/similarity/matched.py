@@ -32,7 +32,8 @@ class MBGS(LinearSimilarity):
     def fit(self, clips: Clips) -> ClipModels:
         self.background.check(clips)
         matches = None if self.matched is None else self.background.match(clips, self.matched)
-        # A small background is shared by all problems, under a mask, which costs less than copying its matches.
+        # A small background is shared by all problems, under a mask, which costs less than copying its
+        # matches.
         copied = matches is not None and len(self.background) > SHARED_UP_TO * matches.shape[1]
         negatives = matches.shape[1] if matches is not None and copied else len(self.background)
         frame_bytes = self.background.features[0].nbytes

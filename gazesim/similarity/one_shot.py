@@ -1,4 +1,4 @@
-"""One-shot similarity (Fig. 1) and its multi-shot form (Fig. 2). These compare vectors: a clip is its mean."""
+"""One-shot similarity (Fig. 1) and its multi-shot form (Fig. 2), in which a clip is its mean."""
 
 from functools import cached_property
 

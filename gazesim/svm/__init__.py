@@ -1,4 +1,4 @@
-"""Exact linear SVMs and SVM-minus in torch: batched, ragged and differentiable. Nothing here knows of faces."""
+"""Exact linear SVMs and SVM-minus in torch: batched, ragged and differentiable."""
 
 from gazesim.svm.fit import fit_svm, fit_svm_minus
 from gazesim.svm.layer import SVMLayer

@@ -80,9 +80,10 @@ def fit_svm_minus(
 ) -> LinearSVM:
     """Fit B SVMs whose decision values, within each class, do not covary with a nuisance.
 
-    This adds lambda_pos (w . X_p c_p)^2 / 2 and lambda_neg (w . X_n c_n)^2 / 2 to `fit_svm`'s objective, where c
-    holds the confidences of a class-balanced SVM on `privileged`, standardised within each class. A class in
-    which they do not vary adds no term. Gradients also reach the lambdas and a continuous `privileged`.
+    This adds lambda_pos (w . X_p c_p)^2 / 2 and lambda_neg (w . X_n c_n)^2 / 2 to `fit_svm`'s objective,
+    where c holds the confidences of a class-balanced SVM on `privileged`, standardised within each class. A
+    class in which they do not vary adds no term. Gradients also reach the lambdas and a continuous
+    `privileged`.
 
     Args:
         privileged: the nuisance [B, N, P]; or integer categories [B, N], each of which gets its own pair of
@@ -112,8 +113,8 @@ def _nuisance_signals(problem: Problem, privileged: Tensor, shared: Any) -> Tens
     shared = privileged.new_empty(0, *privileged.shape[2:]) if shared is None else as_tensor(shared, device)
     if privileged.shape[:2] != (batch, own_count) or privileged.ndim > 3 or len(shared) != count - own_count:
         raise InputError(
-            f"privileged must be [{batch}, {own_count}, P], or integer categories [{batch}, {own_count}], with "
-            f"{count - own_count} rows of shared_privileged; got {list(privileged.shape)} and {len(shared)}."
+            f"privileged must be [{batch}, {own_count}, P], or integer categories [{batch}, {own_count}], "
+            f"with {count - own_count} rows of shared_privileged; got {list(privileged.shape)} and {len(shared)}."
         )
     if privileged.ndim == 2:
         if not privileged.is_floating_point():

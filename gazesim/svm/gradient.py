@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from gazesim.svm.kernels import build_kernel
+from gazesim.svm.products import SHAPE_STEP
 from gazesim.svm.rows import Rows, pack
 from gazesim.svm.solver import Solution
 
@@ -61,8 +62,8 @@ class _Optimum(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, weight_grad: Tensor, bias_grad: Tensor) -> tuple[Tensor | None, ...]:
         support, costs, weight, coefficients, free, shares = ctx.saved_tensors
-        rows, problems = Rows.of(support.double()), torch.arange(len(support), device=support.device)
-        index, real = pack(free)
+        rows, problems = Rows.of(support), torch.arange(len(support), device=support.device)
+        index, real = pack(free, SHAPE_STEP)
         solve = (kernel := build_kernel(rows, problems, index, real, ctx.bias)).factorise(
             real / kernel.ridge, ctx.bias
         )
@@ -71,7 +72,7 @@ class _Optimum(torch.autograd.Function):
         free_share = free.double() / free.sum(1, keepdim=True).clamp(min=1)
         adjoint = (shares + free_share) * total
         for left in reversed(range(REFINEMENTS + 1)):
-            remainder = weight_grad - (adjoint[:, None] @ rows.own)[:, 0]
+            remainder = weight_grad - rows.combine(problems, adjoint)
             products = rows.scores(problems, remainder)
             products -= (products * free_share).sum(1, keepdim=True) * ctx.bias
             if left:

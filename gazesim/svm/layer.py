@@ -81,7 +81,8 @@ class SVMLayer(nn.Module):
         classes, features = self.weight.shape
         if x.shape[1:] != (features,) or labels.shape != x.shape[:1]:
             raise InputError(
-                f"SVMLayer takes x [N, {features}] and labels [N], not {list(x.shape)} and {list(labels.shape)}."
+                f"SVMLayer takes x [N, {features}] and labels [N], "
+                f"not {list(x.shape)} and {list(labels.shape)}."
             )
         members = labels == torch.arange(classes, device=labels.device)[:, None]
         if not members.any(0).all():

@@ -64,7 +64,8 @@ class Rows:
         """The sums of rows weighted by `coefficients` [A, N], as float64 [A, D]. Zeros cost nothing."""
         count = self.own.shape[1]
         total = _sparse_sums(coefficients[:, :count], self.own.flatten(0, 1), problems * count)
-        total = total + _sparse_sums(coefficients[:, count:], self.shared, torch.zeros_like(problems))
+        if len(self.shared):
+            total += _sparse_sums(coefficients[:, count:], self.shared, torch.zeros_like(problems))
         return self.whitening.select(problems).apply(total[:, None])[:, 0] if self.whitening else total
 
     def weighted_sums(self, coefficients: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 In the signed coefficients beta_i = y_i alpha_i, with w = sum beta_i x_i, the dual of the paper's Eq. 2 is
 
-    maximise  y . beta - |w|^2 / 2    over  0 <= y_i beta_i <= cost_i,  with  sum(beta) = 0 if there is a bias.
+    maximise  y . beta - |w|^2 / 2    over  0 <= y_i beta_i <= cost_i,  and  sum(beta) = 0  with a bias.
 
 Each round solves it exactly on the free rows and the worst violators, with every other row held where it is,
 and then checks all margins in one pass over the data.
@@ -31,7 +31,7 @@ FEW_ROWS = 80
 MANY_FEATURES = 384
 # Violators admitted on either side in the first round, the factor by which that grows each round, and a further
 # factor for a hard problem.
-FIRST_INTAKE, INTAKE_GROWTH, HARD_INTAKE = 20, 1.4, 8
+FIRST_INTAKE, INTAKE_GROWTH, HARD_INTAKE = 22, 1.35, 8
 # The growth instead, after a working set in which at least this share of the rows became support.
 FAST_GROWTH, FULL_SHARE = 2.0, 0.75
 # Free rows per feature, after gradient steps, from which a problem is hard.
@@ -194,7 +194,7 @@ def _leap(rows: Rows, run: _Run, wanted: Tensor, bias: bool) -> _Run:
 
 
 def _choose(run: _Run) -> Tensor:
-    """The working set [A, N]: the free rows, and the worst violators among those that can rise and can fall."""
+    """The working set [A, N]: the free rows, and the worst violators that can rise and that can fall."""
     real = run.costs > 0
     chosen = (run.side == 0) & real
     # An interior-point solve costs as much as many rounds, so a hard problem gets a wide set, violators or not.

@@ -7,7 +7,7 @@ from gazesim.svm.budget import block_size
 from gazesim.svm.rows import Rows
 
 # Projected-gradient steps. By then, on problems of 430 x 128, more steps cost more than they save.
-GRADIENT_STEPS = 24
+GRADIENT_STEPS = 18
 # Every step passes over the rows twice, so they go in blocks that the last-level cache can hold.
 CACHED_BLOCKS = 4
 
@@ -18,8 +18,9 @@ def rank_by_mean_difference(rows: Rows, labels: Tensor, costs: Tensor) -> Tensor
     It puts first the rows that lie nearest the other class, along the difference of the class means.
     """
     positive, negative = costs * (labels > 0), costs * (labels < 0)
-    scores = rows.gram_times(
-        positive / positive.sum(1, keepdim=True) - negative / negative.sum(1, keepdim=True)
+    shares = positive / positive.sum(1, keepdim=True) - negative / negative.sum(1, keepdim=True)
+    scores = torch.cat(
+        [rows.select(block).gram_times(shares[block]) for block in _cached_blocks(rows, len(labels))]
     )
     return scores - labels * (1 + 2 * (scores * (costs > 0)).abs().amax(1, keepdim=True))
 
@@ -31,11 +32,15 @@ def gradient_ascent(
 
     The steps have the Barzilai-Borwein length and are not monotone, so the best iterate is kept.
     """
-    size = CACHED_BLOCKS * block_size(rows.own[0].nbytes + 16 * labels[0].nbytes, labels.device)
-    blocks = [slice(first, first + size) for first in range(0, len(labels), size)]
+    blocks = _cached_blocks(rows, len(labels))
     return torch.cat(
         [_ascend(rows.select(problems[at]), labels[at], low[at], high[at], start[at], bias) for at in blocks]
     )
+
+
+def _cached_blocks(rows: Rows, count: int) -> list[slice]:
+    size = CACHED_BLOCKS * block_size(rows.own[0].nbytes + 128 * rows.shape[1], rows.own.device)
+    return [slice(first, first + size) for first in range(0, count, size)]
 
 
 def _ascend(rows: Rows, labels: Tensor, low: Tensor, high: Tensor, current: Tensor, bias: bool) -> Tensor:

@@ -47,7 +47,7 @@ class Iterate(NamedTuple):
 def solve_subproblem(
     problem: Subproblem, side: Tensor, guess_first: Tensor, bias: bool
 ) -> tuple[Iterate, Tensor]:
-    """The optimum, and where [B] the active-set method found it alone, starting from `side` if `guess_first`."""
+    """The optimum, and where [B] the active-set method found it from `side`, tried if `guess_first`."""
     start = Iterate(torch.zeros_like(problem.low), torch.zeros_like(problem.low[:, :1]), side)
     best, settled = _active_set(problem, start, guess_first, bias, *ACTIVE_SET_EFFORT)
     hard = (~settled).nonzero()[:, 0]

@@ -19,7 +19,7 @@ class Whitening(NamedTuple):
 
     @classmethod
     def of(cls, directions: Tensor, strengths: Tensor) -> "Whitening":
-        """The whitening for the penalty sum_r strengths[r] (w . directions[r])^2, given [B, R, D] and [B, R]."""
+        """For the penalty sum_r strengths_r (w . directions_r)^2, given [B, R, D] and [B, R]."""
         basis, triangle = torch.linalg.qr((directions.double() * strengths.double().sqrt()[..., None]).mT)
         identity = torch.eye(basis.shape[2], dtype=basis.dtype, device=basis.device).expand(
             len(basis), -1, -1

@@ -58,7 +58,7 @@ def test_the_protocol_equals_a_plain_rendering_of_it(tmp_path):
 
 
 def test_nothing_is_fitted_on_the_test_fold(tmp_path):
-    """Spoiling fold 1's labels and one of its clips leaves its other pairs' scores and verdicts as they were."""
+    """Spoiling fold 1's labels and one of its clips changes no other pair's score or verdict."""
     methods, pairs = ["stacked", "multi_shot", "mbgs", "default"], miniature_pairs()
     before = evaluate_faces(open_face_set(write_arrays(tmp_path, pairs)), "features", methods)
     dataset = open_face_set(write_arrays(tmp_path, [(*pair[:3], pair[3] ^ (pair[0] == 1)) for pair in pairs]))
