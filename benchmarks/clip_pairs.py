@@ -6,6 +6,8 @@ of 60,000 frames. The peer scores the first clips of the same fold, because the 
 
 from argparse import Namespace
 from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,6 +16,8 @@ from torch import Tensor
 from benchmarks.clip_peers import exact_matches, libsvm_minus_model
 from benchmarks.harness import Row, main, rate
 from benchmarks.svm_problems import generated_clips
+from gazesim.data.face_arrays import FaceArrays
+from gazesim.faces.lbp import LBP
 from gazesim.similarity import Background, Clips, SVMMinus
 from gazesim.similarity.background import MATCHED_FRAMES
 
@@ -46,6 +50,21 @@ def peer_scores(clips: Clips, pairs: Tensor, background: Clips, matches: list) -
     weights, biases = map(np.array, zip(*models, strict=True))
     sides = weights @ clips.means.numpy().T + biases[:, None]
     return (sides + sides.T)[*pairs.numpy().T] / 2
+
+
+def real_agreement(folder: Path, device: torch.device) -> float:
+    """The share of exact matches found among real LBP descriptors: Pointing'04, shifted 49 ways."""
+    arrays = FaceArrays(folder).arrays
+    frames, tested = torch.from_numpy(arrays["frames"]), torch.from_numpy(arrays["subject"]) <= 3
+
+    def shifted(faces: Tensor) -> Tensor:
+        return torch.stack([LBP()(faces.roll(shift, (1, 2))) for shift in product(range(7), repeat=2)], 1)
+
+    table, clips = shifted(frames[~tested][:1224]).flatten(0, 1), shifted(frames[tested][::8]).split(4)
+    clips = [own.flatten(0, 1) for own in clips]
+    found = Background(table.to(device)).match(Clips.of(clips).to(device)).tolist()
+    exact = [exact_matches(own.numpy(), table.numpy(), MATCHED_FRAMES) for own in clips]
+    return float(np.mean([np.isin(*both).mean() for both in zip(found, exact, strict=True)]))
 
 
 def measure(options: Namespace) -> Iterator[Row]:
@@ -98,6 +117,13 @@ def measure(options: Namespace) -> Iterator[Row]:
         ("gazesim", lambda: background.match(Clips(few.features, few.lengths)), False),
     ):
         yield rate("matching alone", method, search, len(few), "clips/s", device, repeats=1, peer=peer)
+    if options.data and not options.quick and (folder := options.data / "faces" / "pointing04").is_dir():
+        yield Row(
+            "matched frames, real LBP",
+            "equal to an exact search's",
+            100 * real_agreement(folder, device),
+            "%",
+        )
 
 
 if __name__ == "__main__":

@@ -92,15 +92,13 @@ class FaceSet(ABC):
 
 def read_pairs(path: Path) -> list[Pair]:
     """The pairs of a `splits.txt`. A sixth column, as in the corrected list, overrides the fifth."""
-    pairs = []
+    pairs: list[Pair] = []
     for number, cells in read_rows(path):
         while cells and not cells[-1]:
             cells.pop()
         fold = to_number(cells[0])
         labels = [_label(cell) for cell in cells[4:]]
-        if not pairs and (
-            len(cells) == 1 or (fold is None and not any(label is not None for label in labels))
-        ):
+        if not pairs and sum(to_number(cell) is not None for cell in cells) < 2:
             continue  # A title or a header.
         if (
             fold is None

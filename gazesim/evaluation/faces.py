@@ -103,7 +103,6 @@ def evaluate_faces(
             describe_fold(dataset, fold, source, Path(scratch, f"{fold}.npy"))
             for fold in progress(dataset.folds)
         ]
-        people = [[dataset.person(name) for name in fold.names] for fold in folds]
         posed = folds[0].pose is not None
         skipped = {
             name: "the data set has no head pose" for name in methods if name in NEED_POSE and not posed

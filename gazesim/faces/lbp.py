@@ -110,7 +110,7 @@ def _grey_levels(crops: Tensor) -> Tensor:
     """Whole grey levels [N, 100, 100], so that ties fall the same way for uint8 and float input."""
     levels = crops.float() * 255 if crops.is_floating_point() else crops.float()
     if levels.shape[1] == 3:
-        levels = sum(levels[:, channel, None] * share for channel, share in enumerate(LUMA))
+        levels = (levels * levels.new_tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
     if levels.shape[2:] != (SIDE, SIDE):
         levels = functional.interpolate(levels, (SIDE, SIDE), mode="bilinear", antialias=True)
     return levels[:, 0].round()

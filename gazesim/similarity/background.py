@@ -24,7 +24,8 @@ MATCHED_FRAMES = 250
 # A background of up to this many times the frames to match is searched exactly.
 EXACT_UP_TO = 12
 # A frame joins the shortlist if its estimate is within this many times the estimates' RMS error of a match.
-SAFETY = 3
+# On 60,000 real LBP descriptors, 3 found 99.1% of the exact matches and 4.5 found them all.
+SAFETY = 5
 # Principal components come from this many frames, and are tried in these numbers.
 SAMPLE, RANKS = 2048, (128, 256, 384)
 # The error in products that dropping components may cause, relative to the products' own spread.

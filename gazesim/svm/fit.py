@@ -114,7 +114,8 @@ def _nuisance_signals(problem: Problem, privileged: Tensor, shared: Any) -> Tens
     if privileged.shape[:2] != (batch, own_count) or privileged.ndim > 3 or len(shared) != count - own_count:
         raise InputError(
             f"privileged must be [{batch}, {own_count}, P], or integer categories [{batch}, {own_count}], "
-            f"with {count - own_count} rows of shared_privileged; got {list(privileged.shape)} and {len(shared)}."
+            f"with {count - own_count} rows of shared_privileged; got {list(privileged.shape)} "
+            f"and {len(shared)}."
         )
     if privileged.ndim == 2:
         if not privileged.is_floating_point():

@@ -4,8 +4,8 @@ Near a solution each row stays free (F), at its cost (U) or at zero, and
 
     w + pull = X^T beta,    X_F w + b = y_F,    sum(beta) = 0,    beta_U = y_U cost_U,
 
-where `pull` is the gradient of any further term of the objective. Given the gradients g_w and g_b, the adjoint
-solves X_F X_F^T u + v = X_F g_w with sum(u) = g_b. With r = g_w - X_F^T u, the gradient of row i is
+where `pull` is the gradient of any further term of the objective. Given the gradients g_w and g_b, the
+adjoint solves X_F X_F^T u + v = X_F g_w with sum(u) = g_b. With r = g_w - X_F^T u, the gradient of row i is
 beta_i r - u_i w, that of a cost in U is y_i (x_i . r - v), and that of the pull is -r.
 """
 
@@ -21,7 +21,7 @@ from gazesim.svm.rows import Rows, pack
 from gazesim.svm.solver import Solution
 
 # Passes that remove the ridge's damping from the adjoint.
-REFINEMENTS = 3
+REFINEMENTS = 4
 
 
 def attach_gradients(
@@ -64,11 +64,11 @@ class _Optimum(torch.autograd.Function):
         support, costs, weight, coefficients, free, shares = ctx.saved_tensors
         rows, problems = Rows.of(support), torch.arange(len(support), device=support.device)
         index, real = pack(free, SHAPE_STEP)
-        solve = (kernel := build_kernel(rows, problems, index, real, ctx.bias)).factorise(
-            real / kernel.ridge, ctx.bias
-        )
+        kernel = build_kernel(rows, problems, index, real, ctx.bias)
+        solve = kernel.factorise(real / kernel.ridge, ctx.bias)
         total = bias_grad[:, None] * ctx.bias
-        # Starting from an even spread of the total leaves steps that sum to zero, as the centred kernel needs.
+        # Starting from an even spread of the total leaves steps that sum to zero, as the centred kernel
+        # needs.
         free_share = free.double() / free.sum(1, keepdim=True).clamp(min=1)
         adjoint = (shares + free_share) * total
         for left in reversed(range(REFINEMENTS + 1)):
@@ -76,7 +76,8 @@ class _Optimum(torch.autograd.Function):
             products = rows.scores(problems, remainder)
             products -= (products * free_share).sum(1, keepdim=True) * ctx.bias
             if left:
-                adjoint.scatter_add_(1, index, solve(products.gather(1, index), torch.zeros_like(total))[0])
+                step, _ = solve(products.gather(1, index), total - adjoint.sum(1, keepdim=True))
+                adjoint.scatter_add_(1, index, step)
         left_factors = torch.stack([coefficients, -adjoint], 2).to(support.dtype)
         support_grad = left_factors @ torch.stack([remainder, weight], 1).to(support.dtype)
         at_cost = ~free & (coefficients.abs() > costs / 2)

@@ -146,13 +146,15 @@ def build_kernel(rows: Rows, problems: Tensor, index: Tensor, real: Tensor, bias
     if by_features:
         return FeatureKernel(held, scale, scale * RIDGE[dtype])
     if bias:
-        # Centred rows are linearly dependent. A constant feature undoes that, and again changes only the shift.
+        # Centred rows are linearly dependent. A constant feature undoes that, and again changes only the
+        # shift.
         held += scale[..., None] * share.amax(1)[:, None, None]
     return GramKernel(held, scale, scale * RIDGE[dtype])
 
 
 def _inverse(system: Tensor) -> Callable[[Tensor], Tensor]:
-    # The transpose is LAPACK's own layout. A failed factor gives a useless step, which the duality gap exposes.
+    # The transpose is LAPACK's own layout. A failed factor gives a useless step, which the duality gap
+    # exposes.
     factor = torch.linalg.cholesky_ex(system.mT).L
 
     def inverse(vector: Tensor) -> Tensor:

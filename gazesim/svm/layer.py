@@ -10,9 +10,9 @@ from gazesim.svm.fit import fit_svm, fit_svm_minus
 class SVMLayer(nn.Module):
     """One-against-rest SVMs, solved exactly on each minibatch, with gradients through the solution.
 
-    Given a nuisance they are SVM-minus classifiers. Like batch normalisation, the layer keeps a running average of
-    what it fitted, with `momentum` as the newest minibatch's share, and uses that in `eval()`. It also stands in
-    for any class that a minibatch lacks. `cost` and the lambdas may be `nn.Parameter`s.
+    Given a nuisance they are SVM-minus classifiers. Like batch normalisation, the layer keeps a running
+    average of what it fitted, with `momentum` as the newest minibatch's share, and uses that in `eval()`. It
+    also stands in for any class that a minibatch lacks. `cost` and the lambdas may be `nn.Parameter`s.
     """
 
     weight: Tensor  # the stored classifier [K, D]

@@ -12,8 +12,8 @@ SHAPE_STEP = 8
 def row_products(left: Tensor, right: Tensor) -> Tensor:
     """`left` [B, M, D] times the transpose of `right` [B, K, D], as [B, M, K], without gradients.
 
-    On AMD processors torch's float32 matmul uses half the vector width, and oneDNN, which torch also ships, runs
-    at twice its speed.
+    On AMD processors torch's float32 matmul uses half the vector width, and oneDNN, which torch also ships,
+    runs at twice its speed.
     """
     left, right = left.detach(), right.detach()
     large = left[0].numel() * right.shape[1] >= WORTH_A_CALL

@@ -96,12 +96,13 @@ class Rows:
 def pack(chosen: Tensor, multiple: int = 1) -> tuple[Tensor, Tensor]:
     """The positions [B, K] where `chosen` [B, N] is true, in order, and which of the K are not padding.
 
-    K is a multiple of `multiple`.
+    K is a multiple of `multiple`. Padding repeats the first position, since other rows may hold anything.
     """
     counts = chosen.sum(1, keepdim=True)
     size = math.ceil(max(int(counts.max()), 1) / multiple) * multiple
     real = torch.arange(size, device=chosen.device) < counts
-    return torch.zeros_like(real, dtype=torch.long).masked_scatter_(real, chosen.nonzero()[:, 1]), real
+    index = torch.zeros_like(real, dtype=torch.long).masked_scatter_(real, chosen.nonzero()[:, 1])
+    return torch.where(real, index, index[:, :1]), real
 
 
 def _sparse_sums(coefficients: Tensor, table: Tensor, first_rows: Tensor) -> Tensor:

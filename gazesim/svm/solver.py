@@ -24,13 +24,13 @@ from gazesim.svm.subproblem import Subproblem, solve_subproblem
 
 # Up to this many features, a step on all rows costs less than choosing among them, and is done in float64.
 FEW_FEATURES = 24
-# The sizes below were timed on clips, real descriptors and Gaussians of 32 to 1,770 features. They affect only
-# speed. Up to this many rows are all taken at once.
+# The sizes below were timed on clips, real descriptors and Gaussians of 32 to 1,770 features. They affect
+# only speed. Up to this many rows are all taken at once.
 FEW_ROWS = 80
 # Beyond this many features, passes over the data are too dear for gradient steps to pay.
 MANY_FEATURES = 384
-# Violators admitted on either side in the first round, the factor by which that grows each round, and a further
-# factor for a hard problem.
+# Violators admitted on either side in the first round, the factor by which that grows each round, and a
+# further factor for a hard problem.
 FIRST_INTAKE, INTAKE_GROWTH, HARD_INTAKE = 22, 1.35, 8
 # The growth instead, after a working set in which at least this share of the rows became support.
 FAST_GROWTH, FULL_SHARE = 2.0, 0.75
@@ -197,7 +197,8 @@ def _choose(run: _Run) -> Tensor:
     """The working set [A, N]: the free rows, and the worst violators that can rise and that can fall."""
     real = run.costs > 0
     chosen = (run.side == 0) & real
-    # An interior-point solve costs as much as many rounds, so a hard problem gets a wide set, violators or not.
+    # An interior-point solve costs as much as many rounds, so a hard problem gets a wide set, violators or
+    # not.
     hard, intake = run.hard[:, None], torch.where(run.hard, HARD_INTAKE * run.intake, run.intake)[:, None]
     ranks = torch.arange(int(intake.max().clamp(max=real.shape[1])), device=real.device)
     for bound in (-1, 1):

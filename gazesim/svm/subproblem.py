@@ -14,8 +14,8 @@ from torch import Tensor
 from gazesim.records import put_rows, take_rows
 from gazesim.svm.kernels import Kernel
 
-# Factorisations in an active-set run (one that settles at all nearly always does so in 20), and solves with each
-# factor, which remove the ridge's damping. Polishing meets the worst-conditioned problems.
+# Factorisations in an active-set run (one that settles at all nearly always does so in 20), and solves with
+# each factor, which remove the ridge's damping. Polishing meets the worst-conditioned problems.
 ACTIVE_SET_EFFORT, POLISH_EFFORT = (20, 2), (4, 5)
 INTERIOR_STEPS = 80
 # The interior-point method stops at this complementarity, relative to the sum of the dual variables.

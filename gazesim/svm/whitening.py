@@ -1,8 +1,8 @@
 """Lemma 5.1 of Wolf and Levy: the change of coordinates that turns SVM-minus into a plain SVM.
 
 With A = I + U^T diag(lambda) U and A^-1 = L L^T, the rows become x L (the paper prints the transpose) and the
-solution is L times the plain SVM's. A differs from the identity only in the span of U's few rows, so a thin QR
-and a tiny Cholesky factor give L = I + Q M Q^T, at O(D) a row.
+solution is L times the plain SVM's. A differs from the identity only in the span of U's few rows, so a thin
+QR and a tiny Cholesky factor give L = I + Q M Q^T, at O(D) a row.
 """
 
 from typing import NamedTuple

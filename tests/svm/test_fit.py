@@ -77,6 +77,14 @@ def test_awkward_data_reaches_the_optimum_alone_and_padded_in_a_batch(seed):
     assert not batched.dual[1, rows:].any()
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_padding_may_come_first_and_hold_huge_values(shape):
+    x, y = problems(2, *shape)
+    mask = torch.arange(shape[0]) >= torch.tensor([[0], [11]])
+    x[~mask] = 1e100
+    torch.testing.assert_close(fit_svm(x, y, mask=mask).weight[1:], fit_svm(x[1:, 11:], y[1:, 11:]).weight)
+
+
 def test_the_answer_does_not_depend_on_how_memory_splits_the_batch(monkeypatch):
     x, y = problems(5, 120, 60)
     whole = fit_svm(x, y)
@@ -168,6 +176,16 @@ def test_gradcheck_of_shared_rows_and_weights_with_a_working_set(shape):
     assert gradcheck(
         lambda x, shared, w: fit_svm(x, y, 0.02, sample_weight=w, shared=shared)[:2], inputs, fast_mode=True
     )
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_float32_gradients_match_float64s(shape):
+    x, y = problems(2, *shape, dtype=torch.float32)
+    gradients = []
+    for leaf in (x.clone().requires_grad_(), x.double().requires_grad_()):
+        model = fit_svm(leaf, y)
+        gradients.append(torch.autograd.grad(model.weight.sum() + model.bias.sum(), leaf)[0])
+    assert relative_error(*gradients) < 1e-3
 
 
 def test_copies_of_a_row_share_its_gradient():
