@@ -29,30 +29,30 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
         start_up = 0.0
         for count in (1, frames // 10, frames):
             own = ["--end", str(count - 1), "--out", Path(folder, str(count))]
-            seconds, peak = _watch([*command, *own], environment)
+            seconds, sizes = _watch([*command, *own], environment)
             if count == 1:
                 start_up = seconds
-            else:
-                yield Row(
-                    f"{count} frames", "track", 1000 * (seconds - start_up) / count, "CPU ms a frame", peak
-                )
+                continue
+            each = 1000 * (seconds - start_up) / count
+            notes: dict[str, float | str] = {
+                f"MB at {at}%": sizes[len(sizes) * at // 100] for at in (25, 50, 90)
+            }
+            yield Row(f"{count} frames", "track", each, "CPU ms a frame", max(sizes), notes=notes)
 
 
-def _watch(command: list, environment: dict[str, str]) -> tuple[float, float]:
-    """The CPU seconds and peak megabytes of a command. Its own rusage would count this process's memory."""
-    before, peak = os.times(), 0
+def _watch(command: list, environment: dict[str, str]) -> tuple[float, list[float]]:
+    """The CPU seconds of a command, and its megabytes over time."""
+    before, sizes = os.times(), []
     process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            peak = max(peak, process.memory_info().rss)
+            sizes.append(process.memory_info().rss / MEGABYTE)
         time.sleep(POLL_SECONDS)
     if process.returncode:
         raise RuntimeError("gazesim track failed")
     after = os.times()
-    return (
-        after.children_user + after.children_system - before.children_user - before.children_system,
-        peak / MEGABYTE,
-    )
+    user, system = after.children_user - before.children_user, after.children_system - before.children_system
+    return user + system, sizes
 
 
 if __name__ == "__main__":
