@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gazesim.svm.budget import block_size
-from gazesim.svm.products import SHAPE_STEP, row_products
+from gazesim.svm.products import SHAPE_STEP, write_gram
 from gazesim.svm.rows import Rows, pack
 
 # (target [B, K], total [B, 1]) -> (step [B, K], shift [B, 1])
@@ -29,6 +29,8 @@ FEATURE_SIDE_FROM = 2
 GATHER_COPIES = 2
 # Times the kernel's scale: far beyond float64's 16 digits.
 PINNED = 1e40
+# Any origin among the rows will do, so it is the mean of the first few.
+CENTRE_ROWS = 8
 # Leaving pinned rows out of a factorisation repays the copying once no more than this share of rows move.
 WORTH_PACKING = 0.8
 
@@ -135,11 +137,11 @@ def build_kernel(rows: Rows, problems: Tensor, index: Tensor, real: Tensor, bias
         used = slice(max(*widths[block], 1))
         taken = rows.take(problems[block], index[block, used]).to(dtype)
         if bias:
-            taken -= share[block, None, used].to(dtype) @ taken
+            taken -= taken[:, :CENTRE_ROWS].mean(1, keepdim=True)
         if by_features:
             held[block, :-1, used], held[block, -1] = taken.mT, 1
         else:
-            held[block, used, used] = row_products(taken, taken)
+            write_gram(taken, held[block, used, used])
     squares = held[:, :-1].square().sum(1) if by_features else held.diagonal(dim1=1, dim2=2)
     scale = (squares * share).sum(1, keepdim=True)
     scale = torch.where(scale > 0, scale, 1)
@@ -153,9 +155,10 @@ def build_kernel(rows: Rows, problems: Tensor, index: Tensor, real: Tensor, bias
 
 
 def _inverse(system: Tensor) -> Callable[[Tensor], Tensor]:
-    # The transpose is LAPACK's own layout. A failed factor gives a useless step, which the duality gap
-    # exposes.
-    factor = torch.linalg.cholesky_ex(system.mT).L
+    """The solver of a positive definite `system`, which is overwritten."""
+    # In place, in LAPACK's own layout. A failed factor gives a useless step, which the duality gap exposes.
+    factor = system.mT
+    torch.linalg.cholesky_ex(factor, out=(factor, system.new_empty(len(system), dtype=torch.int32)))
 
     def inverse(vector: Tensor) -> Tensor:
         half = torch.linalg.solve_triangular(factor, vector[..., None], upper=False)

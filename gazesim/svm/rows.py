@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from gazesim.svm.budget import block_size
+from gazesim.svm.products import row_products
 from gazesim.svm.whitening import Whitening
 
 
@@ -52,13 +53,14 @@ class Rows:
             weight = self.whitening.select(problems).restore(weight)
         weight = weight.to(self.own.dtype)
         spread = weight.new_zeros(len(self.own), 1, weight.shape[1]).index_copy_(0, problems, weight[:, None])
-        own = weight.new_empty(len(self.own), 1, self.own.shape[1])
+        own = weight.new_empty(*self.own.shape[:2], 1)
         # Copying out the unfinished problems would cost more than the product, so whole blocks are skipped.
         size = block_size(self.own[0].nbytes, weight.device)
         for start in (problems // size * size).unique().tolist():
             block = slice(start, start + size)
-            torch.bmm(spread[block], self.own[block].mT, out=own[block])
-        return torch.cat([own[problems, 0], weight @ self.shared.T], 1).double()
+            own[block] = row_products(self.own[block], spread[block])
+        shared = row_products(self.shared[None], weight[None])[0].T
+        return torch.cat([own[problems, :, 0], shared], 1).double()
 
     def combine(self, problems: Tensor, coefficients: Tensor) -> Tensor:
         """The sums of rows weighted by `coefficients` [A, N], as float64 [A, D]. Zeros cost nothing."""

@@ -10,6 +10,8 @@ from gazesim.svm.rows import Rows
 GRADIENT_STEPS = 18
 # Every step passes over the rows twice, so they go in blocks that the last-level cache can hold.
 CACHED_BLOCKS = 4
+# A class's mean is taken over one row in this many, which ranks as well for a fraction of a pass.
+MEAN_STRIDE = 2
 
 
 def rank_by_mean_difference(rows: Rows, labels: Tensor, costs: Tensor) -> Tensor:
@@ -17,11 +19,11 @@ def rank_by_mean_difference(rows: Rows, labels: Tensor, costs: Tensor) -> Tensor
 
     It puts first the rows that lie nearest the other class, along the difference of the class means.
     """
-    positive, negative = costs * (labels > 0), costs * (labels < 0)
-    shares = positive / positive.sum(1, keepdim=True) - negative / negative.sum(1, keepdim=True)
-    scores = torch.cat(
-        [rows.select(block).gram_times(shares[block]) for block in _cached_blocks(rows, len(labels))]
-    )
+    members = torch.stack([labels > 0, labels < 0]) & (costs > 0)
+    sampled = members & (members.cumsum(2) % MEAN_STRIDE == 1)
+    shares = sampled.double() / sampled.sum(2, keepdim=True)
+    problems = torch.arange(len(labels), device=labels.device)
+    scores = rows.scores(problems, rows.combine(problems, shares[0] - shares[1]))
     return scores - labels * (1 + 2 * (scores * (costs > 0)).abs().amax(1, keepdim=True))
 
 
@@ -32,15 +34,11 @@ def gradient_ascent(
 
     The steps have the Barzilai-Borwein length and are not monotone, so the best iterate is kept.
     """
-    blocks = _cached_blocks(rows, len(labels))
+    size = CACHED_BLOCKS * block_size(rows.own[0].nbytes + 16 * labels[0].nbytes, labels.device)
+    blocks = [slice(first, first + size) for first in range(0, len(labels), size)]
     return torch.cat(
         [_ascend(rows.select(problems[at]), labels[at], low[at], high[at], start[at], bias) for at in blocks]
     )
-
-
-def _cached_blocks(rows: Rows, count: int) -> list[slice]:
-    size = CACHED_BLOCKS * block_size(rows.own[0].nbytes + 128 * rows.shape[1], rows.own.device)
-    return [slice(first, first + size) for first in range(0, count, size)]
 
 
 def _ascend(rows: Rows, labels: Tensor, low: Tensor, high: Tensor, current: Tensor, bias: bool) -> Tensor:
