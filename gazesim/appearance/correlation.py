@@ -90,7 +90,12 @@ class CorrelationModel(AppearanceModel[CorrelationTemplate]):
         offset = to_own(evidence.pose[:, None, :2], glance.region)
         scores = grid_sample(glance.scores, offset[:, None], align_corners=False).flatten(1)
         histograms = self.periphery.histograms(template.periphery, glance, offset[:, 0])
-        overlap = (histograms[:, 0] * template.periphery.histograms[:, 0]).sqrt_().sum(-1, keepdim=True)
+        overlap = (
+            (histograms[:, 0] * template.periphery.histograms[:, 0])
+            .rsqrt_()
+            .reciprocal_()
+            .sum(-1, keepdim=True)
+        )
         cues = torch.cat([scores, overlap, self.fovea.likeness(template.fovea, fixation)], -1)
         confidence = (torch.cat([cues, template.usual], -1) @ self.weights + BIAS).sigmoid()
         rewards = self.fovea.rewards(fixation, evidence.gazes, evidence.pose)
@@ -109,4 +114,4 @@ class CorrelationModel(AppearanceModel[CorrelationTemplate]):
         )
 
     def signature(self, template: CorrelationTemplate) -> Tensor:
-        return template.periphery.histograms[:, 0].sqrt()
+        return template.periphery.histograms[:, 0].rsqrt().reciprocal_()

@@ -51,6 +51,7 @@ class CellFeatures(nn.Module):
     """Turns RGB windows, which have `border` spare pixels on each side, into `Cells`."""
 
     filters: Tensor
+    column_mean: Tensor
     colours: Tensor
     offsets: Tensor
 
@@ -66,11 +67,12 @@ class CellFeatures(nn.Module):
         self.structure_channels = 2 * len(filters)
         # The input is R + G + B from 0 to 765.
         self.register_buffer("filters", normalize(filters).view(-1, side, side, 1) / 765)
+        self.register_buffer("column_mean", torch.eye(len(filters)).repeat(1, CELL) / CELL**2)
         opponents = torch.tensor(OPPONENTS)
         palette = torch.tensor(PALETTE) @ opponents.T
         weights = torch.tensor([BRIGHTNESS_WEIGHT, CHROMA_WEIGHT, CHROMA_WEIGHT]).diag()
         self.register_buffer(
-            "colours", torch.cat([weights, 2 * PALETTE_SHARPNESS * palette]) @ opponents / 255
+            "colours", torch.cat([weights, 2 * PALETTE_SHARPNESS * palette]) @ opponents / (255 * CELL**2)
         )
         self.register_buffer("offsets", -PALETTE_SHARPNESS * palette.square().sum(1, keepdim=True))
 
@@ -80,20 +82,32 @@ class CellFeatures(nn.Module):
         return window[..., self.border : size, self.border : size]
 
     def forward(self, window: Tensor) -> Cells:
-        # Channels-last filters give channels-last responses, which pool three times faster.
-        responses = conv2d(window.sum(1, keepdim=True), self.filters.permute(0, 3, 1, 2))
-        signed = avg_pool2d(responses, CELL).contiguous()
-        unsigned = avg_pool2d(responses.abs_(), CELL).contiguous()
+        # Channels-last filters give channels-last responses, without a reordering on either side.
+        responses = conv2d(window.sum(1, keepdim=True), self.filters.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        signed, unsigned = self._pool(responses), self._pool(responses.abs_())
         structure = torch.cat([unsigned + signed, unsigned - signed], 1)
         contrast = structure.square().sum(1, keepdim=True)
         nearby = avg_pool2d(contrast, 3, 1, 1, count_include_pad=False)
         structure.mul_(nearby.add_(CONTRAST_FLOOR**2).rsqrt_()).clamp_(0, CLIP)
-        # The power 3/4, which lets weak edges count.
-        structure.mul_(structure.sqrt()).sqrt_()
+        # The power 3/4, which lets weak edges count. rsqrt is much faster than sqrt or pow.
+        inverse_root = structure.add_(1e-12).rsqrt_()
+        structure = inverse_root.rsqrt().div_(inverse_root)
         structure.sub_(structure.mean(1, keepdim=True), alpha=UNORIENTED_CUT)
 
-        opponent, closeness = (self.colours @ avg_pool2d(self.inside(window), CELL).flatten(2)).tensor_split(
-            [3], 1
-        )
+        mean_colour = _add_up(_add_up(self.inside(window), 2), 3).flatten(2)
+        opponent, closeness = (self.colours @ mean_colour).tensor_split([3], 1)
         colour = torch.cat([opponent, (closeness + self.offsets).softmax(1) * PALETTE_WEIGHT], 1)
         return Cells(structure, colour.unflatten(2, structure.shape[2:]), contrast)
+
+    def _pool(self, responses: Tensor) -> Tensor:
+        """Means [B, F, G, G] over cells of `responses` [B, S, S, F]; avg_pool2d takes several times as long."""
+        rows = _add_up(responses, 1)
+        batch, cells = rows.shape[:2]
+        columns = rows.reshape(batch, cells * cells, -1).mT
+        return (self.column_mean.expand(batch, -1, -1) @ columns).view(batch, -1, cells, cells)
+
+
+def _add_up(pixels: Tensor, axis: int) -> Tensor:
+    """Sums over each cell's pixels along one axis."""
+    first, second, third = pixels.unflatten(axis, (-1, CELL)).unbind(axis + 1)
+    return (first + second).add_(third)

@@ -4,7 +4,6 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 from unittest.mock import patch
 
@@ -30,14 +29,19 @@ def launch(command: ModuleType, arguments: Namespace, overrides: list[str]) -> N
 
     def task(config: DictConfig) -> None:
         own = folder / str(HydraConfig.get().job.num) if arguments.multirun else folder
+        # The classes that a user's configs name may lie beside them.
+        modules = [str(arguments.config_dir.resolve())] if arguments.config_dir else []
         try:
-            run(Job(arguments, config, own))
+            with patch.object(sys, "path", sys.path + modules):
+                run(Job(arguments, config, own))
         except (InputError, OSError, OmegaConfBaseException) as error:
             raise _Refusal(str(error)) from error
 
     flags = ["--multirun"] * arguments.multirun
     if arguments.config_dir:
-        flags += ["--config-dir", str(Path(arguments.config_dir).resolve())]
+        if not arguments.config_dir.is_dir():
+            raise InputError(f"--config-dir {arguments.config_dir} is not a folder.")
+        flags += ["--config-dir", str(arguments.config_dir.resolve())]
     # Hydra's grammar rejects many folder names, so the sweep's folder travels in the environment.
     environment = {"HYDRA_FULL_ERROR": "1", "GAZESIM_SWEEP_FOLDER": str(folder.resolve())}
     with patch.object(sys, "argv", ["gazesim", *flags, *overrides]), patch.dict(os.environ, environment):

@@ -67,7 +67,9 @@ def _dispatch(tokens: list[str]) -> None:
     parser = Parser(prog=f"gazesim {name}", description=COMMANDS[name], epilog=OVERRIDE_HELP)
     command.add_arguments(parser)
     parser.add_argument("--multirun", "-m", action="store_true", help="sweep overrides such as seed=0,1,2")
-    parser.add_argument("--config-dir", type=Path, metavar="DIR", help="a folder of your own config groups")
+    parser.add_argument(
+        "--config-dir", type=Path, metavar="DIR", help="a folder of your own config groups and modules"
+    )
     arguments, overrides = _split_overrides(parser, tokens[len(name.split()) :])
     launch(command, arguments, overrides)
 

@@ -73,7 +73,12 @@ class Frames(NamedTuple):
     @classmethod
     def shared(cls, frame: Tensor, batch: int) -> "Frames":
         """One `frame` [H, W, 3] for all `batch` targets."""
-        return cls.each(frame[None]).take(torch.zeros(batch, dtype=torch.long, device=frame.device))
+        layout = (
+            torch.tensor([0, frame.shape[1], frame.shape[0]])
+            .to(frame.device, non_blocking=True)
+            .expand(batch, 3)
+        )
+        return cls(frame.reshape(-1, 3), layout[:, 0], layout[:, 1:])
 
     @classmethod
     def each(cls, frames: Tensor | Sequence[Tensor]) -> "Frames":

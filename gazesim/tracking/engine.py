@@ -12,6 +12,7 @@ from gazesim.filtering import Belief, BoxMotion, ParticleFilter, effective_sampl
 from gazesim.gaze.base import GazePolicy
 from gazesim.geometry import MAX_OVERHANG, POSE_SIZE, box_size, to_boxes, to_frame, to_poses
 from gazesim.records import choose
+from gazesim.tracking.identity import Rivals, cede, coast, crowding, find_rivals
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import Noise
 
@@ -79,12 +80,16 @@ class Engine(nn.Module):
             active=active,
         )
 
-    def look(self, state: TrackState, frames: Frames, noise: Noise) -> Look:
+    def look(self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None) -> Look:
         """Choose a gaze and filter one frame through it, learning nothing."""
         gazes = self.policy.select(state.policy, noise.gaze, state.confidence)
-        survey = self.appearance.survey(state.template, frames, BoxMotion.expected_pose(state.estimate))
+        expected = BoxMotion.expected_pose(state.estimate)
+        survey = self.appearance.survey(state.template, frames, expected)
+        guide = survey.log_likelihood if survey else None
+        if guide and rivals:
+            guide = cede(guide, expected, rivals)
         prior = self.filter.resample(state.belief, noise.resample)
-        prior = self.filter.predict(prior, noise.motion, survey.log_likelihood if survey else None)
+        prior = self.filter.predict(prior, noise.motion, guide)
         prior = _confine(prior, frames)
         particles, centre = prior.particles[..., :POSE_SIZE], self.estimate(prior)[:, :POSE_SIZE]
         match = self.appearance.match(state.template, frames, particles, centre, gazes)
@@ -99,8 +104,19 @@ class Engine(nn.Module):
 
     def step(self, state: TrackState, frames: Frames, noise: Noise) -> TrackState:
         """Follow every target into the next frame."""
-        belief, estimate, evidence, assessment = self.look(state, frames, noise)
+        rivals = self._rivals(state, frames)
+        belief, estimate, evidence, assessment = self.look(state, frames, noise, rivals)
         confidence, lost, trust = self.loss.judge(assessment.confidence, state.confidence, state.missing > 0)
+        if rivals:
+            expected = torch.cat([BoxMotion.expected_pose(state.estimate), state.estimate[:, POSE_SIZE:]], -1)
+            crowded = crowding(expected[:, :POSE_SIZE], rivals)
+            change = coast(estimate, expected, crowded)
+            belief, estimate = (
+                belief._replace(particles=belief.particles + change[:, None]),
+                estimate + change,
+            )
+            trust = trust * (1 - crowded)
+        pose = estimate[:, :POSE_SIZE]
         policy = self.policy.observe(state.policy, evidence.gazes, cast(Tensor, assessment.rewards))
         # A lost target keeps its box, and its particles wait there.
         held = lost | ~state.active
@@ -110,8 +126,8 @@ class Engine(nn.Module):
             template=self.appearance.adapt(state.template, evidence, assessment, trust * state.active),
             policy=choose(held, state.policy, policy),
             estimate=choose(held, resting, estimate),
-            box=choose(held, state.box, to_boxes(evidence.pose)),
-            gaze=choose(held, state.gaze, to_frame(evidence.gazes[:, :1], evidence.pose)[:, 0]),
+            box=choose(held, state.box, to_boxes(pose)),
+            gaze=choose(held, state.gaze, to_frame(evidence.gazes[:, :1], pose)[:, 0]),
             confidence=confidence,
             missing=(state.missing + 1) * lost,
         )
@@ -152,6 +168,13 @@ class Engine(nn.Module):
         scores = belief.log_weights[:, None] - distance / spread
         densest = scores.logsumexp(-1).argmax(-1).view(-1, 1, 1).expand(-1, 1, scores.shape[-1])
         return Belief(particles, scores.gather(1, densest)[:, 0].log_softmax(-1)).mean()
+
+    def _rivals(self, state: TrackState, frames: Frames) -> Rivals | None:
+        signatures = self.appearance.signature(state.template) if len(state.box) > 1 else None
+        if signatures is None:
+            return None
+        poses, present = BoxMotion.expected_pose(state.estimate), state.active & (state.missing == 0)
+        return find_rivals(poses, present, frames.start, state.first_box, signatures)
 
 
 def _confine(belief: Belief, frames: Frames) -> Belief:

@@ -1,7 +1,6 @@
 """Named sets of parts. Each is a function that gives the keyword arguments of `Engine`."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 from gazesim.appearance.correlation import CorrelationModel
@@ -9,9 +8,10 @@ from gazesim.errors import InputError
 from gazesim.filtering import BoxMotion, ParticleFilter
 from gazesim.gaze import BayesOpt
 from gazesim.tracking.loss import LossRule
+from gazesim.tracking.paper import best_parts, paper_parts
 
 
-def default() -> dict[str, Any]:
+def default_parts() -> dict[str, Any]:
     """The most accurate tracker for real video."""
     return {
         "appearance": CorrelationModel(),
@@ -21,11 +21,21 @@ def default() -> dict[str, Any]:
     }
 
 
+def fast_parts() -> dict[str, Any]:
+    """The same with smaller windows and fewer particles."""
+    return {
+        "appearance": CorrelationModel(periphery=24, fovea=16),
+        "filter": ParticleFilter(BoxMotion(), 128),
+        "policy": BayesOpt(),
+        "loss": LossRule(),
+    }
+
+
 PRESETS: dict[str, Callable[[], dict[str, Any]]] = {
-    "default": default,
-    "fast": default,
-    "paper": lambda: import_module("gazesim.tracking.paper").paper_parts(),
-    "best": lambda: import_module("gazesim.tracking.paper").best_parts(),
+    "default": default_parts,
+    "fast": fast_parts,
+    "paper": paper_parts,
+    "best": best_parts,
 }
 
 

@@ -13,9 +13,8 @@ from gazesim.tracking.noise import Noise
 
 # Frames between searches, which is also how often the host reads the state.
 SEARCH_EVERY = 3
-# A target that has been missing this long is sought on every third of those frames only.
-PATIENCE = 90
-AUDIT_EVERY = 5 * SEARCH_EVERY
+# A target that has been missing for this many frames is sought this many times less often.
+PATIENCE, SLOWDOWN = 90, 3
 # The spacing of a sweep's windows, as a share of their size: the periphery sees little near its edges.
 OVERLAP = 0.55
 # Windows in one search. A frame that needs more is swept over several searches, nearest windows first.
@@ -28,29 +27,24 @@ TAKEN_IOU = 0.3
 
 
 def recover(engine: Engine, state: TrackState, frames: Frames, noise: Noise, frame: int) -> TrackState:
-    """`state`, with each doubtful, lost or strayed target moved to where it is recognised, if anywhere."""
+    """`state`, with each lost target moved to where it is recognised, if anywhere."""
     if frame % SEARCH_EVERY or not engine.loss.lose:
         return state
-    turn = frame // SEARCH_EVERY
-    due = (state.missing < PATIENCE) | (turn % 3 == 0)
-    for row in (state.active & due & (state.confidence < engine.loss.find)).nonzero():
+    for row in (state.active & (state.missing > 0)).nonzero():
         missing = int(state.missing[row])
-        attempt = missing // SEARCH_EVERY if missing < PATIENCE else turn // 3
-        state = _seek(engine, state, take_rows(state, row), row, frames, noise, attempt, engine.loss.jump)
-
-    if frame % AUDIT_EVERY == 0 and engine.loss.restart <= 1:
-        # Learning can carry a template onto an occluder, where it stays confident. The first template is not fooled.
-        poses = to_poses(state.first_box)
-        poses[:, :2] = state.estimate[:, :2]
-        if frame // AUDIT_EVERY % 2:
-            poses[:, 2:4] += (state.estimate[:, 2:4] - poses[:, 2:4]).mean(-1, keepdim=True)
-        original = state._replace(template=state.first_template)
-        strayed = engine.look(original, frames, noise).assessment.confidence < engine.loss.lose
-        for row in (state.active & strayed).nonzero():
-            seeker = engine.placed(take_rows(original, row), poses[row])
-            state = _seek(
-                engine, state, seeker, row, frames, noise, frame // (2 * AUDIT_EVERY), engine.loss.restart
-            )
+        attempt = (missing - 1) // SEARCH_EVERY
+        if missing > PATIENCE:
+            attempt, wait = divmod(attempt, SLOWDOWN)
+            if wait:
+                continue
+        seeker = take_rows(state, row)
+        if attempt % 3 == 2:
+            # Learning may have carried the template onto whatever hid the target. The first one is clean.
+            pose = to_poses(seeker.first_box)
+            pose[:, :2] = seeker.estimate[:, :2]
+            seeker = engine.placed(seeker._replace(template=seeker.first_template), pose)
+        sweep = attempt // 3 if attempt % 3 == 2 else attempt - attempt // 3
+        state = _seek(engine, state, seeker, row, frames, noise, sweep)
     return state
 
 
@@ -61,11 +55,10 @@ def _seek(
     row: Tensor,
     frames: Frames,
     noise: Noise,
-    attempt: int,
-    needed: float,
+    sweep: int,
 ) -> TrackState:
-    """Search for the target `seeker`, and put it in `row` [1] if it is found with the `needed` confidence."""
-    poses = _sweep(engine, seeker, frames.take(row), attempt)
+    """Search for the target `seeker`, and put it in `row` [1] of `state` if it is recognised."""
+    poses = _sweep(engine, seeker, frames.take(row), sweep)
     poses = poses[~_taken(state, frames, row, poses)][:CANDIDATES]
     if not len(poses):
         return state
@@ -76,7 +69,7 @@ def _seek(
     look = engine.look(trial, frames.take(copies), take_rows(noise, copies))
     found = look.evidence.pose
     confidence, best = (look.assessment.confidence * ~_taken(state, frames, row, found)).max(0, keepdim=True)
-    if confidence < needed:
+    if confidence < engine.loss.jump:
         return state
     return put_rows(state, row, engine.placed(seeker, found[best])._replace(confidence=confidence))
 

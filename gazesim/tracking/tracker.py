@@ -21,6 +21,7 @@ from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import NoiseSource
 from gazesim.tracking.presets import preset_parts
 from gazesim.tracking.recovery import recover
+from gazesim.tracking.replay import Replay
 
 MAX_TARGETS = 4096
 # Targets times particles. The step holds about 2 kB for each.
@@ -45,7 +46,7 @@ class Tracker:
     """Follows targets through frames: call `init` on the first and `update` on each one after.
 
     A frame is an array, a tensor or a PIL image, or `Frames` for a different video per target. Any part that
-    is not given comes from `preset`.
+    is not given comes from `preset`. On CUDA, `replay` runs the step as a captured graph.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Tracker:
         filter: ParticleFilter | None = None,
         policy: GazePolicy | None = None,
         loss: LossRule | None = None,
+        replay: bool = False,
     ) -> None:
         if not isinstance(seed, int):
             raise InputError(f"The seed must be a whole number, not {seed!r}.")
@@ -65,12 +67,16 @@ class Tracker:
         parts = preset_parts(preset) | {name: part for name, part in given.items() if part is not None}
         self.device = resolve_device(device)
         self.engine = Engine(**parts).to(self.device)
+        if replay and self.device.type != "cuda":
+            raise InputError("replay captures a CUDA graph, so it needs device=cuda.")
+        self._step = Replay(self.engine.step) if replay else self.engine.step
         self.frame = 0
         self._noise = NoiseSource(seed, self.engine.filter, self.device)
         self._state: TrackState | None = None
         # Each slot's number for drawing noise, and the numbers given out so far.
         self._targets: list[int] = []
         self._started = 0
+        self._shape: list[int] | None = None
 
     @classmethod
     def preset(cls, name: str, **options: Any) -> "Tracker":
@@ -96,19 +102,20 @@ class Tracker:
 
     def init(self, frame: Any, boxes: Any) -> TrackResult:
         """Start afresh, with one box or [B, 4] of them."""
-        self._state = self._start(frame, as_boxes(boxes))
+        self._state, self._shape = self._start(frame, as_boxes(boxes)), None
+        self._same_size(frame)
         self._started = len(self._state.box)
         self._targets, self.frame = list(range(self._started)), 0
         return self.result
 
     def update(self, frame: Any) -> TrackResult:
         """Follow the targets into the next frame."""
-        state, frames = self.state, self._frames(frame, len(self._targets))
+        state, frames = self.state, self._frames(self._same_size(frame), len(self._targets))
         number = self.frame + 1
-        with torch.no_grad():
+        with torch.inference_mode():
             state = state._replace(policy=self.engine.policy.maintain(state.policy, number))
             noise = self._noise.draw(self._targets, number)
-            state = recover(self.engine, self.engine.step(state, frames, noise), frames, noise, number)
+            state = recover(self.engine, self._step(state, frames, noise), frames, noise, number)
         self._state, self.frame = state, number
         return self.result
 
@@ -157,7 +164,13 @@ class Tracker:
     def save(self, path: str | Path, extra: Any = None) -> None:
         """Store the running state, and the JSON value `extra`, in one file."""
         counters = {"frame": self.frame, "targets": self._targets, "started": self._started}
-        settings = {"parts": self.engine.describe(), "seed": self._noise.seed, "extra": extra, **counters}
+        settings = {
+            "parts": self.engine.describe(),
+            "seed": self._noise.seed,
+            "shape": self._shape,
+            "extra": extra,
+            **counters,
+        }
         save_tensors(path, STATE_KIND, flatten(self.state), settings)
 
     def load(self, path: str | Path) -> Any:
@@ -172,6 +185,7 @@ class Tracker:
         self._state = unflatten(like, {name: tensor.to(self.device) for name, tensor in tensors.items()})
         self._noise = NoiseSource(settings["seed"], self.engine.filter, self.device)
         self.frame, self._targets, self._started = settings["frame"], settings["targets"], settings["started"]
+        self._shape = settings["shape"]
         return settings["extra"]
 
     def _start(self, frame: Any, boxes: Tensor) -> TrackState:
@@ -187,6 +201,21 @@ class Tracker:
             raise InputError(
                 f"{targets} targets are too many: the limit is {most} with {particles} particles."
             )
+
+    def _same_size(self, frame: Any) -> Tensor | Frames:
+        """The frame, checked against the first one: boxes in one size would be silently wrong in another."""
+        if isinstance(frame, Frames):
+            return frame
+        pixels = as_frame(frame)
+        shape = [pixels.shape[1], pixels.shape[0]]
+        self._shape = self._shape or shape
+        if shape != self._shape:
+            raise InputError(
+                "This frame is {}x{}, but the first was {}x{}: resize it, or call init again.".format(
+                    *shape, *self._shape
+                )
+            )
+        return pixels
 
     def _frames(self, frame: Any, batch: int) -> Frames:
         if not isinstance(frame, Frames):
