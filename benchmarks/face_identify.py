@@ -54,7 +54,7 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
             yield once("remove one", partial(gallery.remove, "0"), 1, "changes/s")
             identifier = Identifier(gallery)
             for faces, frames in scenes.items():
-                named = play(identifier, frames[:10])
+                named = play(identifier, frames[:25])
                 row = once(
                     f"identify, 720p, {faces} in view",
                     partial(play, identifier, frames),

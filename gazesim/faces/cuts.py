@@ -45,5 +45,5 @@ def is_abrupt(changes: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def is_suspect(changes: Tensor, levels: Tensor) -> Tensor:
-    """Which of `changes` [N] deserve a look at the face: a lower bar, because a needless look costs only time."""
+    """Which of `changes` [N] deserve a look at the face: a lower bar, as a needless look is harmless."""
     return changes > (RATIO * levels).clamp(FLOOR / 3, FLOOR)

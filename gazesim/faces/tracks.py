@@ -233,7 +233,7 @@ def _watch(tracks: _Tracks, pixels: Tensor, boxes: Tensor) -> tuple[_Tracks, Ten
     """`tracks` with the thumbnails of `boxes` [B, 4], and which of them [B] changed abruptly."""
     thumbnail = cuts.thumbnails(pixels, boxes)
     change = cuts.change(tracks.thumbnail, thumbnail)
-    if (change > cuts.FLOOR).any():
+    if cuts.is_suspect(change, tracks.level).any():
         # It may be only the box that moved.
         change = change.minimum(cuts.change(tracks.thumbnail, cuts.thumbnails(pixels, tracks.box)))
     abrupt, level = cuts.is_abrupt(change, tracks.level)

@@ -25,9 +25,13 @@ def test_the_tracker_carries_faces_between_detections(faces):
     for t, step in enumerate(steps):
         assert step.targets.tolist() == [0, 1]
         assert iou(step.result.boxes, torch.tensor([[10 + t, 20, 56, 56], [150 - t, 50, 56, 56]])).min() > 0.7
-    assert [len(step.sightings.targets) for step in steps[:4]] == [2, 0, 2, 0]
     assert steps[0].sightings.crops(steps[0].pixels, 20).shape == (2, 3, 20, 20)
     assert faces.detector.searches == 3
+
+
+def test_calm_faces_are_looked_at_five_times_a_second(faces):
+    steps = play(faces, [stage((1, 10, 20), (2, 150, 50))] * 6)
+    assert [len(step.sightings.targets) for step in steps] == [2, 0] * 3
 
 
 def test_a_newcomer_gets_a_new_number_and_one_who_left_is_dropped(faces):
