@@ -2,7 +2,7 @@
 
 python scripts/train_digit_weights.py --data MNIST_FOLDER
 
-The shipped weights come from a folder with the test file alone, so from its 8,000 digits that are not held out.
+The shipped weights come from a folder with the test file alone, so from the 8,000 digits not held out.
 """
 
 import argparse
@@ -30,8 +30,8 @@ from gazesim.training.fit import fit_rbm
 
 GLIMPSES = 80_000
 FACTORED_SIZES = (96, 192)  # Components and factors. Fewer components blur strokes, and more amplify noise.
-STEPS, BATCH, RATE = 5000, 128, 0.01  # Of the multi-fixation RBM, with Adam.
-GENERATIVE_WEIGHT = 0.002  # Of contrastive divergence beside -log p(y | h), whose scale is far smaller.
+STEPS, BATCH, RATE = 12_000, 128, 0.01  # Of the multi-fixation RBM, with Adam.
+GENERATIVE_WEIGHT = 0.0005  # Of contrastive divergence beside -log p(y | h), whose scale is far smaller.
 POSITION_ERROR, SCALE_ERROR = 0.7, 0.07  # A tracker's error in pixels, and variety in the digits' size.
 
 

@@ -20,13 +20,18 @@ from gazesim.appearance.rbm import RBM, BinaryRBM
 from gazesim.data.frames import Frames
 from gazesim.data.store import SHIPPED_WEIGHTS
 from gazesim.errors import InputError
+from gazesim.geometry import cell_grid
 
 DIGIT_RBMS = {kind: SHIPPED_WEIGHTS / f"digit_{kind}_rbm.safetensors" for kind in ("binary", "factored")}
 # The authors use 200. These machines' features differ more between glimpses, and with these values they lost
 # the fewest tracks of training digits.
-SHARPNESS = {"BinaryRBM": 25.0, "FactoredRBM": 80.0}
+SHARPNESS = {"BinaryRBM": 25.0, "FactoredRBM": 100.0}
+# A faint target, such as a face, gets up to MOST_GAIN times more, so that being off by PROBE_SHIFT units
+# costs it LEAST_COST in log weight: a little less than on the faintest digits.
+PROBE_SHIFT, LEAST_COST, MOST_GAIN = 3, 3.0, 16
+TINY = 1e-6  # The distance between equal glimpses, which is rounding alone.
 REACH = 18  # Particles are scored this many units from their centre: most of a box, and far beyond a step.
-# Glimpses that a CPU takes at once. More would need fresh memory on every frame, which costs more than the sums.
+# Glimpses that a CPU takes at once. More would need fresh memory on every frame, which is slow.
 CPU_GLIMPSES = 2500
 
 
@@ -35,6 +40,7 @@ class GlimpseTemplate(NamedTuple):
 
     window: Window
     pose: Tensor  # [B, 5]
+    sharpness: Tensor  # [B, 1, 1]
 
 
 class GlimpseDetail(NamedTuple):
@@ -45,6 +51,9 @@ class GlimpseDetail(NamedTuple):
 class GlimpseModel(AppearanceModel[Any]):
     """log weight = `sharpness` (sum_j sqrt(p_j q_j) - 1), where p and q are the hidden probabilities, scaled
     to sum to 1, of the same glimpse of a particle's box and of the template. Boxes are taken as upright.
+
+    `rbm` is "binary" or "factored" for the shipped digit machines, a machine, or its file. Without a
+    `sharpness`, each target gets one that suits the machine and its own contrast.
     """
 
     def __init__(self, rbm: RBM | str | Path = "binary", sharpness: float | None = None) -> None:
@@ -56,14 +65,23 @@ class GlimpseModel(AppearanceModel[Any]):
             raise InputError(
                 f"This RBM has {inputs} inputs, and a glimpse {GLIMPSE_SIZE}: train one on glimpses."
             )
-        self.sharpness = SHARPNESS[type(self.rbm).__name__] if sharpness is None else sharpness
-        if not 0 < self.sharpness < torch.inf:
+        self.sharpness = sharpness
+        if sharpness is not None and not 0 < sharpness < torch.inf:
             raise InputError(f"The sharpness must be a positive number; got {sharpness}.")
         self.sensor = GlimpseSensor()
 
     def init(self, frames: Frames, poses: Tensor) -> GlimpseTemplate:
         centres, unit = _place(poses.unsqueeze(1))
-        return GlimpseTemplate(cut_template(frames, centres, unit), poses)
+        window = cut_template(frames, centres, unit)
+        sharpness = torch.full_like(
+            unit.narrow(2, 0, 1), self.sharpness or SHARPNESS[type(self.rbm).__name__]
+        )
+        if self.sharpness is None:
+            shifts = (cell_grid(3, poses.device) * (3 * PROBE_SHIFT / BOX_UNITS)).expand(len(poses), -1, -1)
+            roots = self._roots(self.glimpse(window, poses, shifts))
+            distance = 1 - (roots @ roots.narrow(1, 4, 1).mT).mean(1, keepdim=True)
+            sharpness = (LEAST_COST / distance.clamp(min=TINY)).clamp(sharpness, MOST_GAIN * sharpness)
+        return GlimpseTemplate(window, poses, sharpness)
 
     def glimpse(self, window: Window, pose: Tensor, gazes: Tensor) -> Tensor:
         """The glimpses [B, K, 132] of the box at `pose` [B, 5], from `gazes` [B, K, 2]."""
@@ -84,22 +102,26 @@ class GlimpseModel(AppearanceModel[Any]):
             window = cut_window(frames, middle + gazes * unit * (BOX_UNITS / 2), unit, REACH)
         else:
             window = cut_window(frames, middle, unit, REACH + BOX_UNITS // 2)
-        expected = self.rbm.hidden(self.glimpse(template.window, template.pose, gazes))
-        expected = (expected / expected.sum(2, keepdim=True)).sqrt()
+        expected = self._roots(self.glimpse(template.window, template.pose, gazes))
         rows = batch if particles.is_cuda else max(CPU_GLIMPSES // (count * particles.shape[1]), 1)
         parts = (tensor.split(rows) for tensor in (centres, units, expected, *window))
         distance = 1 - torch.cat([self._overlap(*part) for part in zip(*parts, strict=True)])
         # A particle out of reach was not looked at, and does as badly as the worst that was.
         seen = (inside == positions).all(2).unsqueeze(1)
         distance = torch.where(seen, distance, distance.amax(2, keepdim=True))
-        return Match(-self.sharpness * distance, GlimpseDetail(window, distance))
+        return Match(-template.sharpness * distance, GlimpseDetail(window, distance))
 
     def assess(self, template: Any, frames: Frames, evidence: Evidence) -> Assessment:
         distance = evidence.match.detail.distance
-        return Assessment((1 - distance.amin(2) / distance.mean(2).clamp(min=1e-6))[:, 0].clamp(0, 1))
+        return Assessment((1 - distance.amin(2) / distance.mean(2).clamp(min=TINY))[:, 0].clamp(0, 1))
+
+    def _roots(self, glimpses: Tensor) -> Tensor:
+        """sqrt(p) [B, K, H], whose dot products are Bhattacharyya coefficients."""
+        hidden = self.rbm.hidden(glimpses)
+        return (hidden / hidden.sum(2, keepdim=True)).sqrt()
 
     def _overlap(self, centres: Tensor, units: Tensor, expected: Tensor, *window: Tensor) -> Tensor:
-        """The Bhattacharyya coefficients [B, K, N] at `centres` [B, K, N, 2] with the roots `expected` [B, K, H]."""
+        """The coefficients [B, K, N] of glimpses at `centres` [B, K, N, 2] with roots `expected` [B, K, H]."""
         glimpses = self.sensor(Window(*window), centres.flatten(1, 2), units.repeat(1, centres.shape[1], 1))
         hidden = self._hidden(glimpses.view(centres.shape[2], -1, GLIMPSE_SIZE)).view(*centres.shape[:3], -1)
         total = hidden.sum(3)

@@ -41,7 +41,7 @@ def build_pyramid(images: Tensor) -> Tensor:
 
 
 def cut_window(frames: Frames, centres: Tensor, unit: Tensor, reach: int) -> Window:
-    """The window that holds every glimpse within `reach` units of `centres` [B, 1, 2], at `unit` [B, 1, 2]."""
+    """A window for every glimpse within `reach` units of `centres` [B, 1, 2], at `unit` [B, 1, 2]."""
     side = GLIMPSE_WIDTH + 2 * reach + 2  # The origin's rounding takes up to one more pixel at either end.
     origin = (centres - unit * (side / 2)).round()
     return Window(build_pyramid(_grey(frames, origin, unit, side)), origin, unit)
@@ -91,7 +91,7 @@ class GlimpseSensor(nn.Module):
             self.register_buffer(name, torch.cat(parts), persistent=False)
 
     def forward(self, window: Window, centres: Tensor, unit: Tensor) -> Tensor:
-        """The glimpses [B, M, 132] at frame positions `centres` [B, M, 2], of `unit` [B, M, 2] pixels a unit."""
+        """The glimpses [B, M, 132] at `centres` [B, M, 2] of the frame, `unit` [B, M, 2] pixels a unit."""
         return self.read(window.pyramid, (centres - window.origin) / window.unit, unit / window.unit)
 
     def read(self, pyramid: Tensor, centres: Tensor, zoom: Tensor) -> Tensor:

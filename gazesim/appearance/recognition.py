@@ -66,7 +66,7 @@ class MultiFixationRBM(nn.Module):
         return (closeness.softmax(-1) @ self.gates).sigmoid()
 
     def drive(self, features: Tensor, gazes: Tensor) -> Tensor:
-        """What each fixation, of `features` [..., D] at `gazes` [..., 2], adds to the hidden input [..., H]."""
+        """What a fixation of `features` [..., D] at `gazes` [..., 2] adds to the hidden input [..., H]."""
         return (self.gate(gazes) * (features @ self.filters)) @ self.pooling
 
     def class_scores(self, drives: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ class MultiFixationRBM(nn.Module):
         return -self.class_scores(self.drive(features, gazes)) - features.sum(1) @ self.feature_bias[:, None]
 
     def reconstruct(self, features: Tensor, gazes: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
-        """The mean features [B, T, D] given hidden units that uniform `noise` [B, H] samples: a step of CD."""
+        """The mean features [B, T, D] given hidden units that uniform `noise` [B, H] samples."""
         hidden_input = self.drive(features, gazes).sum(1) + self.hidden_bias + self.class_weights[labels]
         hidden = (noise < hidden_input.sigmoid()).float()
         factors = self.gate(gazes) * (hidden @ self.pooling.T).unsqueeze(1)
@@ -103,6 +103,7 @@ class RecognisingTemplate(NamedTuple):
 
     window: Window
     pose: Tensor
+    sharpness: Tensor
     drives: Tensor  # [B, T, H]: the latest fixations, oldest first
     log_belief: Tensor  # [B, C]; its exponentials sum to 1
 

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--data",
         type=Path,
         metavar="DIR",
-        help="a folder of MNIST's idx files (default: download them); for gaze_faces, a video or a folder of them",
+        help="MNIST's idx files (default: download them); for gaze_faces, a video or a folder of videos",
     )
     parser.add_argument("--box", metavar="X,Y,W,H", help="for gaze_faces: the face, in place of detecting it")
     add_output_arguments(parser)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 from gazesim.appearance.glimpse import GlimpseModel
@@ -48,12 +49,13 @@ def run(study: Study, gazes: Sequence[str] = GAZES, parts: Sequence[str] = PARTS
             "gaze_policies runs every gaze. To run some, give +gaze_policies.gazes=[hedge,exp3]."
         )
     videos = {hard: study.videos(hard=hard) for hard in {part == "hard" for part in parts}}
+    runs = list(dict.fromkeys(product(parts, gazes)))
     results: dict[str, dict[str, Any]] = {part: {} for part in parts}
-    for part, gaze in study.progress([(part, gaze) for part in parts for gaze in gazes]):
+    for part, gaze in study.progress(runs):
         results[part][gaze] = _measure(_tracker(study, gaze, part == "factored"), videos[part == "hard"])
 
     rows = []
-    for part, gaze in ((part, gaze) for part in results for gaze in results[part]):
+    for part, gaze in runs:
         result = results[part][gaze]
         paper = (
             zip(*PAPER[gaze], strict=True) if gaze in PAPER and part != "hard" else [("", "")] * (CLASSES + 1)

@@ -85,7 +85,7 @@ def follow(tracker: Tracker, videos: DigitVideos) -> Tensor:
 def summarise(errors: Tensor) -> dict[str, float]:
     """The figures for runs with `errors` [B, T], lost ones included.
 
-    The median is over the runs' mean errors. The variance is over each run's frames, as in the paper's Table 1.
+    The median is over the runs' mean errors. The variance is over each run's frames, as in Table 1.
     """
     lost = (errors > LOST_PIXELS).unfold(1, LOST_FRAMES, 1).all(2).any(1)
     return {
@@ -97,7 +97,7 @@ def summarise(errors: Tensor) -> dict[str, float]:
 
 
 def learned_surfaces(tracker: Tracker) -> tuple[Tensor, Tensor]:
-    """Each run's reward surface [B, S, S] over the box, NaN where it may not look, and its best gaze [B, 2]."""
+    """Each run's reward surface [B, S, S], NaN where it may not look, and its best gaze [B, 2]."""
     gazes = cell_grid(SURFACE_SIDE)
     if (surfaces := tracker.surface(gazes)) is None:
         raise InputError("This gaze policy learns no reward surface: choose bayesopt, hedge or exp3.")

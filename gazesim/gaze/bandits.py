@@ -44,7 +44,7 @@ class _ExponentialWeights(GazePolicy[Weights]):
 
 
 class Hedge(_ExponentialWeights):
-    """Full information: all `side`^2 gazes are scored on every frame, and p = softmax(rate x summed reward)."""
+    """Full information: all `side`^2 gazes are scored each frame, and p = softmax(rate x summed reward)."""
 
     def __init__(self, side: int = 3, rate: float = 0.1) -> None:
         super().__init__(side)

@@ -1,7 +1,7 @@
 """GP-UCB over a continuous gaze, at a fixed cost per frame.
 
 Every few frames BoTorch finds the acquisition's peak in each region of the box. Those peaks are a shortlist,
-and each frame takes the one whose bound is then highest. A reward at a shortlisted gaze updates the shortlist's
+and each frame takes the one whose bound is then highest. A reward at a shortlisted gaze updates their
 joint posterior exactly, as a Kalman filter would, so the frames between searches need no kernel and no solve.
 """
 
@@ -65,7 +65,7 @@ class BayesOptState(NamedTuple):
 
 
 class BayesOpt(GazePolicy[BayesOptState]):
-    """Looks where m(a) + sqrt(beta) confidence^caution s(a) is highest: the paper's Eq. 4, with its root mended.
+    """Looks where m(a) + sqrt(beta) confidence^caution s(a) is highest: the paper's Eq. 4, mended.
 
     The defaults suit real video. Lengths are in half-boxes, the unit of a gaze.
 
@@ -153,7 +153,7 @@ class BayesOpt(GazePolicy[BayesOptState]):
         return BayesOptState(add(gazes, rewards), state.hyperparameters, shortlist)
 
     def maintain(self, state: BayesOptState, frame: int) -> BayesOptState:
-        # The schedule follows the video's frames, so that targets which joined at different times share a call.
+        # The schedule follows the video's frames, so that targets of different ages share a call.
         phase = frame - 1 - WARM_UP
         fit = phase >= 0 and phase % self.fit_every == 0
         if not fit and phase % self.search_every:

@@ -9,7 +9,7 @@ from gazesim.gaze.base import nearest
 
 
 class Memory(NamedTuple):
-    """Rows fill from the first. A row with count n stands for n rewards, so its noise variance is divided by n."""
+    """Rows fill from the first. A row of n rewards has an n-th of the noise variance."""
 
     gazes: Tensor  # [B, W, 2]
     rewards: Tensor  # [B, W], the mean of the row's rewards

@@ -74,7 +74,7 @@ class RewardProcess(nn.Module):
         self.register_buffer("bounds", torch.tensor(bounds).log().T.contiguous())
 
     def fit(self, memory: Memory, hyperparameters: Tensor, steps: int) -> Tensor:
-        """The most probable hyperparameters met in `steps` steps of ascent: never worse than the given ones."""
+        """The most probable hyperparameters met in `steps` steps of ascent, the given ones included."""
         point = hyperparameters.double().requires_grad_()
         optimiser = Rprop([point], FIT_STEP)
         best, highest = hyperparameters, torch.full_like(hyperparameters[:, :1], -math.inf)
@@ -134,7 +134,7 @@ class Posterior:
         return mean, self.variance.squeeze(2) - explained.square().sum(1)
 
     def joint(self, gazes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean [B, M] at `gazes` [B, M, 2], and their covariance [B, M, M] with and without the memory."""
+        """The mean [B, M] at `gazes` [B, M, 2], and the posterior and prior covariance [B, M, M]."""
         points = gazes / self.lengths
         mean, explained = self._project(points)
         prior = self.variance * self.process.kernel.forward(points, points)

@@ -30,7 +30,7 @@ class FaceRun(NamedTuple):
 
 
 def error_figure(results: Mapping[str, Mapping[str, Any]], paper: Mapping[str, float]) -> Figure:
-    """For each part of `results`, each gaze's errors beside the `paper`'s mean, and its share of lost tracks."""
+    """For each part of `results`, each gaze's errors beside the `paper`'s mean, and its lost tracks."""
     figure = Figure(figsize=(4.6 * len(results) + 0.6, 7), layout="constrained")
     panels = figure.subplots(2, len(results), squeeze=False, sharex="col", sharey="row")
     for (part, gazes), (errors, losses) in zip(results.items(), panels.T, strict=True):
@@ -56,7 +56,7 @@ def error_figure(results: Mapping[str, Mapping[str, Any]], paper: Mapping[str, f
 
 
 def success_figure(results: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
-    """Success rates by prior, kernel and length scale: the mean, with a bar from the worst digit to the best."""
+    """Success rates by prior, kernel and length scale: the mean, and a bar from worst digit to best."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     panels = figure.subplots(1, len(results), sharey=True)
     for panel, (prior, kernels) in zip(panels, results.items(), strict=True):
@@ -89,7 +89,7 @@ def surfaces_figure(digits: Tensor, surfaces: Tensor, best: Tensor, views: Tenso
 
 
 def faces_figure(runs: Mapping[str, FaceRun]) -> Figure:
-    """A row for each video: its last frame, the best fixation, the surface with every fixation, the glimpse."""
+    """A row for each video: its last frame, the best fixation, the surface and fixations, the glimpse."""
     figure = Figure(figsize=(10.5, 2.5 * len(runs) + 0.3), layout="constrained")
     panels = figure.subplots(len(runs), 4, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for (name, run), (frame, template, surface, glimpse) in zip(runs.items(), panels, strict=True):

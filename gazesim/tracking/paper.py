@@ -15,7 +15,7 @@ VELOCITY_NOISE, VELOCITY_GAIN, SCALE_NOISE = 0.05, 0.1, 0.003
 
 
 def paper_parts() -> dict[str, Any]:
-    """A bootstrap filter, glimpses through the binary RBM, the reward sum(w^2), and GP-UCB as in Section 4."""
+    """A bootstrap filter, glimpses through the binary RBM, the reward sum(w^2), and Section 4's GP-UCB."""
     return _parts("paper", position=2.5, leap=1, damping=0.97)
 
 

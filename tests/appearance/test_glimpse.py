@@ -87,6 +87,14 @@ def test_the_true_pose_scores_best_at_any_size_and_far_ones_never_do(zoom):
     assert (scores.argmax(1) == 40).all() and (scores[:, -2:] == scores.amin(1, keepdim=True)).all()
 
 
+def test_a_faint_target_gets_a_sharper_likelihood_unless_one_is_given():
+    frames, poses = scene(36, 36)
+    faint = frames._replace(pixels=frames.pixels // 4 + 100)
+    assert (GlimpseModel().init(frames, poses).sharpness == 25).all()
+    assert (GlimpseModel().init(faint, poses).sharpness > 50).all()
+    assert (GlimpseModel(sharpness=25).init(faint, poses).sharpness == 25).all()
+
+
 def test_the_template_loses_speckle_and_keeps_a_thin_line():
     image = torch.zeros(60, 60, 3, dtype=torch.uint8)
     image[20:40, 30] = image[25, 22] = image[5, 30] = 255
