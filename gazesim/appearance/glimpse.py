@@ -121,7 +121,7 @@ class GlimpseModel(AppearanceModel[Any]):
         return (hidden / hidden.sum(2, keepdim=True)).sqrt()
 
     def _overlap(self, centres: Tensor, units: Tensor, expected: Tensor, *window: Tensor) -> Tensor:
-        """The coefficients [B, K, N] of glimpses at `centres` [B, K, N, 2] with roots `expected` [B, K, H]."""
+        """Coefficients [B, K, N] of glimpses at `centres` [B, K, N, 2] with roots `expected` [B, K, H]."""
         glimpses = self.sensor(Window(*window), centres.flatten(1, 2), units.repeat(1, centres.shape[1], 1))
         hidden = self._hidden(glimpses.view(centres.shape[2], -1, GLIMPSE_SIZE)).view(*centres.shape[:3], -1)
         total = hidden.sum(3)

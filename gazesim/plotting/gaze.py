@@ -111,7 +111,7 @@ def faces_figure(runs: Mapping[str, FaceRun]) -> Figure:
         for _, outer, _ in RINGS:
             half = outer / BOX_UNITS
             template.add_patch(
-                Rectangle((run.best - half).tolist(), 2 * half, 2 * half, fill=False, color="cyan")
+                Rectangle(tuple((run.best - half).tolist()), 2 * half, 2 * half, fill=False, color="cyan")
             )
         _draw_surface(surface, run.surface)
         surface.plot(*run.gazes.T, ".", color="white", markersize=3)
