@@ -72,8 +72,8 @@ class _SubspaceSimilarity(Similarity):
         self.dimensions = dimensions
 
     @abstractmethod
-    def from_cosines(self, cosines: Tensor, angles: Tensor) -> Tensor:
-        """The scores [P], from descending `cosines` [P, k] of which the first `angles` [P] exist."""
+    def from_cosines(self, cosines: Tensor) -> Tensor:
+        """The scores [P], from descending `cosines` [P, k], which are zero beyond a clip's rank."""
 
     def sides(self, clips: Clips, pairs: Tensor) -> Tensor:
         bases = self._bases(clips)
@@ -81,8 +81,7 @@ class _SubspaceSimilarity(Similarity):
         cosines = torch.cat(
             [torch.linalg.svdvals(bases[block[:, 0]] @ bases[block[:, 1]].mT) for block in blocks]
         )
-        angles = bases.any(2).sum(1)[pairs].amin(1)
-        return self.from_cosines(cosines, angles).to(clips.features.dtype)[:, None].expand(-1, 2)
+        return self.from_cosines(cosines).to(clips.features.dtype)[:, None].expand(-1, 2)
 
     def _bases(self, clips: Clips) -> Tensor:
         """Orthonormal rows [C, k, D] in float64, with zero rows where a clip spans fewer dimensions."""
@@ -102,22 +101,22 @@ class _SubspaceSimilarity(Similarity):
 class CMSM(_SubspaceSimilarity):
     """The largest cosine, which is what the paper lists under this name."""
 
-    def from_cosines(self, cosines: Tensor, angles: Tensor) -> Tensor:
+    def from_cosines(self, cosines: Tensor) -> Tensor:
         return cosines[:, 0]
 
 
 class Projection(_SubspaceSimilarity):
     """|U1^T U2|_F, the root of the sum of squared cosines."""
 
-    def from_cosines(self, cosines: Tensor, angles: Tensor) -> Tensor:
+    def from_cosines(self, cosines: Tensor) -> Tensor:
         return cosines.norm(dim=1)
 
 
 class Procrustes(_SubspaceSimilarity):
-    """Minus sqrt(2k - 2 sum of cosines), where k is the smaller subspace's dimension."""
+    """Minus sqrt(2k - 2 sum of cosines). k is fixed, or a short clip would be near every other."""
 
-    def from_cosines(self, cosines: Tensor, angles: Tensor) -> Tensor:
-        return -(2 * angles - 2 * cosines.sum(1)).clamp(min=0).sqrt()
+    def from_cosines(self, cosines: Tensor) -> Tensor:
+        return -(2 * self.dimensions - 2 * cosines.sum(1)).clamp(min=0).sqrt()
 
 
 def _closest_frames(clips: Clips, values: Tensor, pairs: Tensor) -> Tensor:

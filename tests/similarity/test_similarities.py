@@ -86,7 +86,7 @@ def test_baselines_follow_their_definitions():
             "NearestPose": -distances.flat[cdist(pose_a, pose_b).argmin()],
             "CMSM": cosines.max(),
             "Projection": np.linalg.norm(cosines),
-            "Procrustes": -np.sqrt(2 * len(cosines) - 2 * cosines.sum()),
+            "Procrustes": -np.sqrt(2 * 10 - 2 * cosines.sum()),
             "Cosine": 1 - cosine(a.mean(0), b.mean(0)),
         }
         assert {
