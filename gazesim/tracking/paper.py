@@ -40,6 +40,6 @@ def _parts(name: str, position: float, leap: float, damping: float) -> dict[str,
         "appearance": GlimpseModel(),
         "filter": ParticleFilter(motion, PARTICLES),
         "policy": BayesOpt.preset(name),
-        # The paper's tracker never gives a target up.
-        "loss": LossRule(lose=0),
+        # The paper's tracker never gives a target up. `sure` only weighs the frames in recognition.
+        "loss": LossRule(lose=0, sure=0.4),
     }
