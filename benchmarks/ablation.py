@@ -1,4 +1,4 @@
-"""What each part of the default tracker is worth, and whether gaze helps when half of the target is covered."""
+"""What each part of the default tracker is worth, and whether gaze helps with half the target covered."""
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,7 @@ from gazesim.tracking import LossRule, Tracker
 
 
 class Maximum(ParticleFilter):
-    """No filter: go to the periphery's highest cell, then take the one pose there that the fovea likes best."""
+    """No filter: go to the periphery's highest cell, and take the pose there that the fovea likes best."""
 
     def predict(self, belief: Belief, noise: Tensor, guide: Heatmap | None = None) -> Belief:
         assert guide is not None

@@ -78,7 +78,7 @@ if __name__ == "__main__":
     )
     model = LogisticRegression(max_iter=2000).fit(np.concatenate(list(groups.values())), present, weights)
     for name, values in zip(
-        ("CUE_WEIGHTS", "USUAL_WEIGHTS"), np.split(model.coef_[0].round(1), 2), strict=True
+        ("CUE_WEIGHTS", "USUAL_WEIGHTS"), np.split(model.coef_[0].astype(float).round(1), 2), strict=True
     ):
         print(f"{name} = {tuple(values.tolist())}")
     print(f"BIAS = {model.intercept_[0]:.1f}")

@@ -41,6 +41,7 @@ class Assessment(NamedTuple):
     confidence: Tensor  # [B], from 0 to 1: whether the target is there
     rewards: Tensor | None = None  # [B, K], from 0 to 1; None for the paper's sum of squared weights
     detail: Any = None
+    cut: Tensor | None = None  # [B], bool: the scene changed at once, so the target must be recognised afresh
 
 
 class AppearanceModel(nn.Module, ABC, Generic[Template]):
@@ -79,5 +80,5 @@ class AppearanceModel(nn.Module, ABC, Generic[Template]):
         return template
 
     def signature(self, template: Template) -> Tensor | None:
-        """Unit vectors [B, D] that lie close for targets which look alike, so as to keep them apart. Optional."""
+        """Unit vectors [B, D] that lie close for look-alikes, which the tracker keeps apart. Optional."""
         return None

@@ -11,9 +11,9 @@ BINS = 2 * LEVELS**3  # colours, each in a plain or a textured cell
 PSEUDOCOUNT = 1e-5
 
 # Tuned; see docs/tracker.md.
-TEXTURED = 0.15  # the contrast from which a cell counts as textured
-CORE = 0.7  # the share of the box whose pixels count as the target's
-MARGIN = 1.1  # where the surroundings begin, in half-boxes
+TEXTURED = 0.2  # the contrast from which a cell counts as textured
+CORE = 0.68  # the share of the box whose pixels count as the target's
+MARGIN = 1.05  # where the surroundings begin, in half-boxes
 
 
 def to_bins(pixels: Tensor, cells: Cells) -> Tensor:
@@ -41,6 +41,11 @@ def count(bins: Tensor, places: Tensor) -> Tensor:
     histograms = weights.new_full((len(bins), 2, BINS), 1e-12)
     index = bins.flatten(1)[:, None].expand(-1, 2, -1)
     return histograms.scatter_add_(2, index, weights.repeat(1, 1, bins.shape[1]))
+
+
+def overlap(first: Tensor, second: Tensor) -> Tensor:
+    """The Bhattacharyya coefficient [...] of histograms [..., BINS]: 1 when equal, 0 when disjoint."""
+    return (first * second).rsqrt_().reciprocal_().sum(-1)
 
 
 def odds(histograms: Tensor) -> Tensor:

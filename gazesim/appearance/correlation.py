@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+from gazesim.appearance import colour
 from gazesim.appearance.base import AppearanceModel, Assessment, Evidence, Match, Survey
 from gazesim.appearance.features import CellFeatures
 from gazesim.appearance.fovea import Fovea, FoveaTemplate
@@ -21,18 +22,21 @@ MIN_CELLS, MAX_CELLS = 8, 128
 # Confidence is logistic in five cues and in what is usual for this target. The cues are the filter's score,
 # colour's score, the overlap of the colour histograms, and the fovea's likeness to the last frame and to its
 # mean. scripts/fit_confidence.py fits the weights.
-CUE_WEIGHTS = (6.4, 5.4, 7.0, 6.4, 1.5)
-USUAL_WEIGHTS = (-1.5, 1.6, -3.8, -2.0, 1.0)
-BIAS = -6.3
+CUE_WEIGHTS = (7.8, 5.4, 4.5, 1.6, 1.5)
+USUAL_WEIGHTS = (-1.1, 1.6, -3.4, -5.3, 6.1)
+BIAS = -5.5
 # What is taken as usual at first, with the weight of this many frames. It is modest, because the first frames
 # match their own template better than any later ones will.
 FIRST_USUAL, FIRST_FRAMES = (0.3, 0.5, 0.6, 0.3, 0.3), 5
 USUAL_RATE = 0.05
+# Surroundings whose colours overlap the last frame's by less than this are another scene.
+CUT_OVERLAP = 0.6
 
 
 class CorrelationTemplate(NamedTuple):
     periphery: PeripheryTemplate
     fovea: FoveaTemplate
+    surroundings: Tensor  # [B, BINS]: their histogram on the last frame
     usual: Tensor  # [B, 5]: the cues, averaged over trusted frames
     frames: Tensor  # [B, 1]: how many those are
 
@@ -72,7 +76,9 @@ class CorrelationModel(AppearanceModel[CorrelationTemplate]):
         periphery = self.periphery.init(frames, poses)
         fovea = self.fovea.init(frames, poses, periphery.odds)
         usual = self.first_usual.repeat(len(poses), 1)
-        return CorrelationTemplate(periphery, fovea, usual, torch.full_like(usual[:, :1], FIRST_FRAMES))
+        return CorrelationTemplate(
+            periphery, fovea, periphery.histograms[:, 1], usual, torch.full_like(usual[:, :1], FIRST_FRAMES)
+        )
 
     def survey(self, template: CorrelationTemplate, frames: Frames, poses: Tensor) -> Survey:
         glance = self.periphery.glance(template.periphery, frames, poses)
@@ -90,16 +96,12 @@ class CorrelationModel(AppearanceModel[CorrelationTemplate]):
         offset = to_own(evidence.pose[:, None, :2], glance.region)
         scores = grid_sample(glance.scores, offset[:, None], align_corners=False).flatten(1)
         histograms = self.periphery.histograms(template.periphery, glance, offset[:, 0])
-        overlap = (
-            (histograms[:, 0] * template.periphery.histograms[:, 0])
-            .rsqrt_()
-            .reciprocal_()
-            .sum(-1, keepdim=True)
-        )
+        overlap = colour.overlap(histograms[:, :1], template.periphery.histograms[:, :1])
         cues = torch.cat([scores, overlap, self.fovea.likeness(template.fovea, fixation)], -1)
         confidence = (torch.cat([cues, template.usual], -1) @ self.weights + BIAS).sigmoid()
+        cut = colour.overlap(histograms[:, 1], template.surroundings) < CUT_OVERLAP
         rewards = self.fovea.rewards(fixation, evidence.gazes, evidence.pose)
-        return Assessment(confidence, rewards, Findings(offset[:, 0], histograms, cues))
+        return Assessment(confidence, rewards, Findings(offset[:, 0], histograms, cues), cut)
 
     def adapt(
         self, template: CorrelationTemplate, evidence: Evidence, assessment: Assessment, trust: Tensor
@@ -107,8 +109,11 @@ class CorrelationModel(AppearanceModel[CorrelationTemplate]):
         assert evidence.survey is not None
         offset, histograms, cues = assessment.detail
         return CorrelationTemplate(
-            self.periphery.adapt(template.periphery, evidence.survey.detail, offset, histograms, trust),
+            self.periphery.adapt(
+                template.periphery, evidence.survey.detail, offset, histograms, trust, template.usual[:, 0]
+            ),
             self.fovea.adapt(template.fovea, evidence.match.detail, trust),
+            histograms[:, 1],
             template.usual.lerp(cues, trust[:, None] * template.frames.reciprocal().clamp(min=USUAL_RATE)),
             template.frames + trust[:, None],
         )

@@ -25,13 +25,13 @@ PALETTE = (
 )
 
 # Tuned; see docs/tracker.md.
-CONTRAST_FLOOR = 0.07  # below this, responses are noise and are not amplified
-CLIP = 0.63  # the most that one channel may take of a cell's unit length
-UNORIENTED_CUT = 0.75  # the share removed of what all channels have in common
-BRIGHTNESS_WEIGHT = 0.43
-CHROMA_WEIGHT = 1.0
-PALETTE_WEIGHT = 0.4
-PALETTE_SHARPNESS = 6.0
+CONTRAST_FLOOR = 0.06  # below this, responses are noise and are not amplified
+CLIP = 0.55  # the most that one channel may take of a cell's unit length
+UNORIENTED_CUT = 0.7  # the share removed of what all channels have in common
+BRIGHTNESS_WEIGHT = 0.45
+CHROMA_WEIGHT = 1.9
+PALETTE_WEIGHT = 0.25
+PALETTE_SHARPNESS = 4.4
 
 
 class Cells(NamedTuple):
@@ -100,7 +100,7 @@ class CellFeatures(nn.Module):
         return Cells(structure, colour.unflatten(2, structure.shape[2:]), contrast)
 
     def _pool(self, responses: Tensor) -> Tensor:
-        """Means [B, F, G, G] over cells of `responses` [B, S, S, F]; avg_pool2d takes several times as long."""
+        """Cell means [B, F, G, G] of `responses` [B, S, S, F], several times faster than avg_pool2d."""
         rows = _add_up(responses, 1)
         batch, cells = rows.shape[:2]
         columns = rows.reshape(batch, cells * cells, -1).mT

@@ -21,18 +21,17 @@ from gazesim.geometry import cell_grid, to_frame, to_own
 RIDGE, LARGEST_STEP = 1e-3, 0.2
 
 # Tuned; see docs/tracker.md. Lengths are in half-boxes.
-REACH = 1.42  # of the window
-BODY = 1.05  # cells farther out than this count for little
+REACH = 1.54  # of the window
+BODY = 1.3  # cells farther out than this count for little
 GAZE_RANGE = 0.8  # a gaze at the box's edge is centred this far out
-GAZE_WIDTH, GAZE_FLOOR = 1.0, 0.3  # the Gaussian around the gaze, and the weight everywhere
+GAZE_WIDTH, GAZE_FLOOR = 1.0, 0.4  # the Gaussian around the gaze, and the weight everywhere
 PART_WIDTH = 0.5  # of the part whose answer earns the gaze its reward
 TOLERANCE = 0.1  # the error in that answer that costs 40% of the reward
-OWNERSHIP_WEIGHT = 0.63  # of colour, as a channel
-RATE = 0.02  # of learning, per frame
-LAST_SHARE, FIRST_SHARE = 0.2, 0.09  # of the template, beside the running mean
-STEP_GAIN = 0.87
-POSITION_PRECISION, SHAPE_PRECISION = 800.0, 1400.0
-ASPECT_PRECISION, ANGLE_PRECISION = 12.0, 16.0  # pull the box towards its first aspect, and upright
+OWNERSHIP_WEIGHT = 0.8  # of colour, as a channel
+RATE = 0.03  # of learning, per frame
+LAST_SHARE, FIRST_SHARE = 0.2, 0.3  # of the template, beside the running mean
+POSITION_PRECISION, SHAPE_PRECISION = 1000.0, 1200.0
+ASPECT_PRECISION, ANGLE_PRECISION = 20.0, 12.0  # pull the box towards its first aspect, and upright
 
 
 class FoveaTemplate(NamedTuple):
@@ -136,7 +135,7 @@ class Fovea(nn.Module):
         hessian = to_affine.mT @ hessian @ to_affine + self.ridge
         gradient = ((scaled * pull[:, None]).flatten(2) @ self.to_gradient)[:, :, None] @ to_affine
         covariance = inv_ex(hessian).inverse
-        step = (gradient @ covariance * STEP_GAIN).clamp(-LARGEST_STEP, LARGEST_STEP)
+        step = (gradient @ covariance).clamp(-LARGEST_STEP, LARGEST_STEP)
 
         # Position and shape are scored apart: the particles lie far more densely in shape than in position.
         moved = to_own(particles[..., :2], centre)[:, None] - step[..., :2]

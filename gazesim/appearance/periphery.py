@@ -19,19 +19,21 @@ from gazesim.data.frames import Frames
 from gazesim.geometry import Heatmap, cell_centres
 
 # Tuned; see docs/tracker.md. Lengths are in half-boxes unless they say otherwise.
-PADDING = 2.85  # the window is this many box sizes, sqrt(w h), wider and taller than the box
-TAPER = 1.6  # the power of the cosine that fades the window's edges
-LABEL_WIDTH = 0.25  # of the Gaussian that the filter should answer with
-SUPPORT, SUPPORT_EDGE = 1.27, 0.12  # how far the filter reaches, and how softly it ends
-STIFFNESS = 0.27  # ADMM's penalty, as a share of the mean power
-WARM_START = 0.5  # the share of the last filter that each solve starts from
+PADDING = 3.0  # the window is this many box sizes, sqrt(w h), wider and taller than the box
+TAPER = 2.0  # the power of the cosine that fades the window's edges
+LABEL_WIDTH = 0.24  # of the Gaussian that the filter should answer with
+SUPPORT, SUPPORT_EDGE = 1.3, 0.09  # how far the filter reaches, and how softly it ends
+STIFFNESS = 0.39  # ADMM's penalty, as a share of the mean power
+WARM_START = 0.7  # the share of the last filter that each solve starts from
 SWEEPS, FIRST_SWEEPS = 2, 4
-RATE, COLOUR_RATE = 0.018, 0.07  # of learning, per frame
-ANCHOR = 0.05  # the first frame's lasting share of the template
-OWNERSHIP_WEIGHT = 0.3  # of colour, as a channel of the filter
-CENTRE, SURROUND, SURROUND_WEIGHT = 0.9, 1.7, 0.33  # colour scores the box's centre less its surround
-COLOUR_WEIGHT = 1.17  # of that score, beside the filter's
-SHARPNESS = 25.0  # log likelihood per unit of score
+RATE, COLOUR_RATE = 0.027, 0.074  # of learning, per frame
+# A target that usually scores below this is changing fast, and is learned faster, within these factors.
+STEADY_SCORE, HASTE = 0.4, (0.7, 5.0)
+ANCHOR = 0.045  # the first frame's lasting share of the template
+OWNERSHIP_WEIGHT = 0.58  # of colour, as a channel of the filter
+CENTRE, SURROUND, SURROUND_WEIGHT = 0.85, 1.7, 0.3  # colour scores the box's centre less its surround
+COLOUR_WEIGHT = 1.05  # of that score, beside the filter's
+SHARPNESS = 20.0  # log likelihood per unit of score
 
 
 class PeripheryTemplate(NamedTuple):
@@ -117,15 +119,23 @@ class Periphery(nn.Module):
         return colour.count(glance.bins, (self.line - offset[..., None]) * template.reach[..., None])
 
     def adapt(
-        self, template: PeripheryTemplate, glance: Glance, offset: Tensor, histograms: Tensor, trust: Tensor
+        self,
+        template: PeripheryTemplate,
+        glance: Glance,
+        offset: Tensor,
+        histograms: Tensor,
+        trust: Tensor,
+        usual: Tensor,
     ) -> PeripheryTemplate:
-        """Learn from a target at `offset`, in proportion to `trust` [B]."""
-        rate = trust.view(-1, 1, 1, 1)
-        mean = _blend(template.mean, glance.spectrum * self._phase(offset), RATE * rate[..., None])
+        """Learn from a target at `offset`, in proportion to `trust` [B]. `usual` [B] is its typical score."""
+        haste = (STEADY_SCORE / usual.clamp(min=0.05)).square().clamp(*HASTE)
+        mean = _blend(
+            template.mean, glance.spectrum * self._phase(offset), (RATE * haste * trust).view(-1, 1, 1, 1, 1)
+        )
         filter = self._solve(
             _blend(mean, template.first, ANCHOR), template.filter * WARM_START, template.support, SWEEPS
         )
-        histograms = template.histograms.lerp(histograms, COLOUR_RATE * rate[..., 0])
+        histograms = template.histograms.lerp(histograms, COLOUR_RATE * trust.view(-1, 1, 1))
         return template._replace(
             mean=mean, filter=filter, histograms=histograms, odds=colour.odds(histograms)
         )

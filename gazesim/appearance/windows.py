@@ -12,7 +12,7 @@ OVERSAMPLING = 1.3
 
 
 def sample_window(frames: Frames, region: Tensor, size: int, border: int = 0) -> Tensor:
-    """RGB [B, 3, S, S] from 0 to 255: `size` pixels across the pose `region` [B, 5], and `border` more around.
+    """RGB [B, 3, S, S] from 0 to 255: `size` pixels across the pose `region` [B, 5], plus a `border`.
 
     An upright grid of the frame's own pixels is gathered first, so that only those are turned into floats.
     It holds the ellipse inscribed in the region; the corners of a turned window repeat its edge.

@@ -19,7 +19,7 @@ def guided_noise(mean: Tensor, deviation: Tensor, guide: Heatmap, noise: Tensor)
     """Draw each particle's next position x from N(x; mean, deviation^2) exp(guide(x)).
 
     `mean` and uniform `noise` are [B, N, 2], `deviation` is [B, N, 1], and the guide is square. Returns
-    (x - mean) / deviation [B, N, 2], and the log of the product's integral [B, N] up to a constant per filter.
+    (x - mean) / deviation [B, N, 2], and the log of the product's integral [B, N] up to a constant.
     """
     cells = guide.values.shape[-1]
     turn = rotation(guide.region[:, 4])

@@ -43,13 +43,13 @@ class BoxMotion(Motion):
         self,
         position: float = 0.28,
         velocity: float = 0.0,
-        scale: float = 0.0185,
-        aspect: float = 0.009,
-        angle: float = 0.0134,
-        leap: float = 2.6,
+        scale: float = 0.023,
+        aspect: float = 0.007,
+        angle: float = 0.018,
+        leap: float = 2.3,
         damping: float = 0.87,
-        gain: float = 0.185,
-        lurch: float = 2.0,
+        gain: float = 0.165,
+        lurch: float = 1.75,
     ) -> None:
         super().__init__()
         if not position > 0:

@@ -106,7 +106,7 @@ class Engine(nn.Module):
         """Follow every target into the next frame."""
         rivals = self._rivals(state, frames)
         belief, estimate, evidence, assessment = self.look(state, frames, noise, rivals)
-        confidence, lost, trust = self.loss.judge(assessment.confidence, state.confidence, state.missing > 0)
+        confidence, lost, trust = self.loss.judge(assessment, state.confidence, state.missing > 0)
         if rivals:
             expected = torch.cat([BoxMotion.expected_pose(state.estimate), state.estimate[:, POSE_SIZE:]], -1)
             crowded = crowding(expected[:, :POSE_SIZE], rivals)
@@ -144,7 +144,7 @@ class Engine(nn.Module):
         )
 
     def describe(self) -> dict[str, str]:
-        """Every part's class, settings and weights in short, to tell whether a saved state is this engine's."""
+        """Every part's class, settings and weights in short, to tell whose a saved state is."""
         summary = {"loss": repr(self.loss)}
         for path, part in self.named_modules(prefix="tracker"):
             if not type(part).__module__.startswith(("torch.", "gpytorch.", "botorch.")):

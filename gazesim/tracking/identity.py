@@ -21,7 +21,7 @@ SAME_START_IOU = 0.5
 # Tuned on crossing scenes; see docs/tracker.md.
 BORDER = 0.1  # in box sizes: how sharply one track's places give way to its neighbour's
 CROWDED = (0.1, 0.35)  # the overlaps at which coasting begins, and is in full
-COAST_GAIN, COAST_VELOCITY_GAIN = 0.1, 0.01  # what is still taken from the image then
+COAST_GAIN, COAST_VELOCITY_GAIN = 0.06, 0.005  # what is still taken from the image then
 
 
 class Rivals(NamedTuple):
@@ -67,6 +67,6 @@ def crowding(poses: Tensor, rivals: Rivals) -> Tensor:
 def coast(measured: Tensor, expected: Tensor, crowded: Tensor) -> Tensor:
     """The change [B, 7] that turns the `measured` states into a blend with the `expected` ones."""
     surprise = measured - expected
-    position, shape, velocity = surprise.tensor_split([2, 5], -1)
+    position, shape, _ = surprise.tensor_split([2, 5], -1)
     kept = torch.cat([COAST_GAIN * position, 0 * shape, COAST_VELOCITY_GAIN * position], -1)
     return crowded[:, None] * (kept - surprise)

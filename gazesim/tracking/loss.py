@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gazesim.appearance.base import Assessment
 from gazesim.errors import InputError
 
 
@@ -13,13 +14,14 @@ class LossRule:
     """Thresholds on the confidence, which is the appearance model's verdict smoothed over frames.
 
     A target is lost below `lose`; `lose=0` never gives one up. It is found again above `find` where it was
-    last seen, or above `jump` anywhere in the frame, where there are many more chances to be wrong. Nothing
-    is learned from a frame whose own verdict is under `lose`, and learning is in full from `sure`.
+    last seen, or above `jump` anywhere in the frame, where there are many more chances to be wrong. It needs
+    `jump` to last through a cut, too. Nothing is learned from a frame whose own verdict is under `lose`, and
+    learning is in full from `sure`.
     """
 
-    lose: float = 0.04
-    find: float = 0.4
-    sure: float = 0.4
+    lose: float = 0.08
+    find: float = 0.75
+    sure: float = 0.25
     smoothing: float = 0.5
     jump: float = 0.85
 
@@ -27,10 +29,16 @@ class LossRule:
         if not (0 <= self.lose < min(self.find, self.sure, self.jump) and 0 <= self.smoothing < 1):
             raise InputError(f"{self} needs 0 <= lose < find, sure and jump, and 0 <= smoothing < 1.")
 
-    def judge(self, verdict: Tensor, confidence: Tensor, lost: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The new confidence, lost flag and trust, from this frame's `verdict` and the last two; all [B]."""
+    def judge(
+        self, assessment: Assessment, confidence: Tensor, lost: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The new confidence, lost flag and trust, from the last frame's `confidence` and `lost`; all [B]."""
+        verdict = assessment.confidence
         # A geometric mean, so that one frame without the target outweighs many with it.
         confidence = verdict.clamp(min=1e-4).log().lerp(confidence.log(), self.smoothing).exp()
         lost = confidence < torch.where(lost, self.find, self.lose)
+        if self.lose and assessment.cut is not None:
+            gone = assessment.cut & (verdict < self.jump)
+            confidence, lost = torch.where(gone, confidence.clamp(max=self.lose), confidence), lost | gone
         trust = ((verdict - self.lose) / (self.sure - self.lose)).clamp(0, 1) * ~lost
         return confidence, lost, trust

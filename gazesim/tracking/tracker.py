@@ -63,8 +63,10 @@ class Tracker:
     ) -> None:
         if not isinstance(seed, int):
             raise InputError(f"The seed must be a whole number, not {seed!r}.")
-        given = {"appearance": appearance, "filter": filter, "policy": policy, "loss": loss}
-        parts = preset_parts(preset) | {name: part for name, part in given.items() if part is not None}
+        given: dict[str, Any] = {"appearance": appearance, "filter": filter, "policy": policy, "loss": loss}
+        parts: dict[str, Any] = preset_parts(preset) | {
+            name: part for name, part in given.items() if part is not None
+        }
         self.device = resolve_device(device)
         self.engine = Engine(**parts).to(self.device)
         if replay and self.device.type != "cuda":
@@ -149,7 +151,7 @@ class Tracker:
         self._state = self.state._replace(active=self.state.active.index_fill(0, self._rows(slots), False))
 
     def keep(self, slots: Slots) -> None:
-        """Drop every slot but `slots`, which are renumbered from 0 in that order. The rest cost no more time."""
+        """Drop every slot but `slots`, which are renumbered from 0 in that order, and so save time."""
         rows = self._rows(slots)
         if not len(rows):
             raise InputError("Keep at least one slot.")
