@@ -24,7 +24,8 @@ from gazesim.data.store import write_json
 from gazesim.devices import resolve_device
 
 MEGABYTE = 2**20
-MEMORY_POLL_SECONDS = 0.01
+# Seldom, because the watcher takes the interpreter's lock from the code being timed.
+MEMORY_POLL_SECONDS = 0.05
 
 
 @dataclass

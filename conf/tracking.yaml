@@ -1,4 +1,4 @@
 # What every command that tracks shares. `gaze` swaps the policy of whichever tracker is chosen.
 defaults:
   - tracker: default
-  - optional gaze: null
+  - gaze: null

@@ -1,24 +1,21 @@
 """The tracker's step: a pure function of state, frames and noise, with fixed shapes and no host reads."""
 
-import math
 from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from gazesim.appearance.base import AppearanceModel, Assessment, Evidence
+from gazesim.appearance.base import AppearanceModel, Assessment, Evidence, Survey
 from gazesim.data.frames import Frames
+from gazesim.errors import InputError
 from gazesim.filtering import Belief, BoxMotion, ParticleFilter, effective_sample_size
+from gazesim.filtering.boxes import confine, mode
 from gazesim.gaze.base import GazePolicy
-from gazesim.geometry import MAX_OVERHANG, POSE_SIZE, box_size, to_boxes, to_frame, to_poses
+from gazesim.geometry import POSE_SIZE, to_boxes, to_frame, to_poses
 from gazesim.records import choose
-from gazesim.tracking.identity import Rivals, cede, coast, crowding, find_rivals
+from gazesim.tracking.identity import Rivals, cede, coast, find_rivals
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import Noise
-
-# The estimate averages the particles within about this many box sizes of their densest cluster.
-MODE_RADIUS = 0.3
-MODE_CANDIDATES = 16
 
 
 class TrackState(NamedTuple):
@@ -47,18 +44,27 @@ class Look(NamedTuple):
 
 
 class Engine(nn.Module):
-    """Joins an appearance model, a particle filter and a gaze policy."""
+    """Joins an appearance model, a particle filter and a gaze policy.
+
+    One frame in `fixate_every` gets a full `step`, and the others a `glide`.
+    """
 
     def __init__(
-        self, appearance: AppearanceModel, filter: ParticleFilter, policy: GazePolicy, loss: LossRule
+        self,
+        appearance: AppearanceModel,
+        filter: ParticleFilter,
+        policy: GazePolicy,
+        loss: LossRule,
+        fixate_every: int = 1,
     ) -> None:
         super().__init__()
         if not isinstance(filter.motion, BoxMotion):
-            raise TypeError("The tracker's filter needs a BoxMotion.")
+            raise InputError("The tracker's filter needs a BoxMotion.")
         self.appearance = appearance
         self.filter = filter
         self.policy = policy
         self.loss = loss
+        self.fixate_every = fixate_every
 
     def init(self, frames: Frames, boxes: Tensor) -> TrackState:
         """The state of targets at `boxes` [B, 4]."""
@@ -83,18 +89,11 @@ class Engine(nn.Module):
     def look(self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None) -> Look:
         """Choose a gaze and filter one frame through it, learning nothing."""
         gazes = self.policy.select(state.policy, noise.gaze, state.confidence)
-        expected = BoxMotion.expected_pose(state.estimate)
-        survey = self.appearance.survey(state.template, frames, expected)
-        guide = survey.log_likelihood if survey else None
-        if guide and rivals:
-            guide = cede(guide, expected, rivals)
-        prior = self.filter.resample(state.belief, noise.resample)
-        prior = self.filter.predict(prior, noise.motion, guide)
-        prior = _confine(prior, frames)
-        particles, centre = prior.particles[..., :POSE_SIZE], self.estimate(prior)[:, :POSE_SIZE]
+        survey, prior = self._predict(state, frames, noise, rivals)
+        particles, centre = prior.particles[..., :POSE_SIZE], mode(prior)[:, :POSE_SIZE]
         match = self.appearance.match(state.template, frames, particles, centre, gazes)
         belief = self.filter.update(prior, match.log_likelihood[:, 0])
-        estimate = self.estimate(belief)
+        estimate = mode(belief)
         evidence = Evidence(survey, match, gazes, belief.log_weights, estimate[:, :POSE_SIZE])
         assessment = self.appearance.assess(state.template, frames, evidence)
         if assessment.rewards is None:
@@ -108,29 +107,28 @@ class Engine(nn.Module):
         belief, estimate, evidence, assessment = self.look(state, frames, noise, rivals)
         confidence, lost, trust = self.loss.judge(assessment, state.confidence, state.missing > 0)
         if rivals:
-            expected = torch.cat([BoxMotion.expected_pose(state.estimate), state.estimate[:, POSE_SIZE:]], -1)
-            crowded = crowding(expected[:, :POSE_SIZE], rivals)
-            change = coast(estimate, expected, crowded)
-            belief, estimate = (
-                belief._replace(particles=belief.particles + change[:, None]),
-                estimate + change,
-            )
+            belief, estimate, crowded = coast(belief, estimate, state.estimate, rivals)
             trust = trust * (1 - crowded)
-        pose = estimate[:, :POSE_SIZE]
         policy = self.policy.observe(state.policy, evidence.gazes, cast(Tensor, assessment.rewards))
-        # A lost target keeps its box, and its particles wait there.
+        gaze = to_frame(evidence.gazes[:, :1], estimate[:, :POSE_SIZE])[:, 0]
         held = lost | ~state.active
-        resting = BoxMotion.at_rest(state.estimate[:, :POSE_SIZE])
-        return state._replace(
-            belief=choose(held, self.filter.init(resting), belief),
+        return self._moved(state, belief, estimate, gaze, lost)._replace(
             template=self.appearance.adapt(state.template, evidence, assessment, trust * state.active),
             policy=choose(held, state.policy, policy),
-            estimate=choose(held, resting, estimate),
-            box=choose(held, state.box, to_boxes(pose)),
-            gaze=choose(held, state.gaze, to_frame(evidence.gazes[:, :1], pose)[:, 0]),
             confidence=confidence,
-            missing=(state.missing + 1) * lost,
         )
+
+    def glide(self, state: TrackState, frames: Frames, noise: Noise) -> TrackState:
+        """A step between fixations, by the periphery alone. It judges and learns nothing."""
+        rivals = self._rivals(state, frames)
+        _, belief = self._predict(state, frames, noise, rivals)
+        estimate = torch.cat(
+            [(moved := mode(belief))[:, :2], state.estimate[:, 2:POSE_SIZE], moved[:, POSE_SIZE:]], -1
+        )
+        if rivals:
+            belief, estimate, _ = coast(belief, estimate, state.estimate, rivals)
+        gaze = state.gaze + estimate[:, :2] - state.estimate[:, :2]
+        return self._moved(state, belief, estimate, gaze, state.missing > 0)
 
     def placed(self, state: TrackState, poses: Tensor) -> TrackState:
         """`state` with its targets at rest at `poses` [B, 5], and not lost."""
@@ -158,16 +156,30 @@ class Engine(nn.Module):
             name: f"{tensor.abs().double().sum():.4g}" for name, tensor in self.state_dict().items()
         }
 
-    def estimate(self, belief: Belief) -> Tensor:
-        """The weighted mean state [B, 7] of the densest cluster: a mean over two clusters lies on neither."""
-        particles = belief.particles
-        seeds = particles[:, :: math.ceil(particles.shape[1] / MODE_CANDIDATES), None]
-        distance = (particles[:, None, :, 0] - seeds[..., 0]).square_()
-        distance += (particles[:, None, :, 1] - seeds[..., 1]).square_()
-        spread = box_size(seeds).square() * (2 * MODE_RADIUS**2)
-        scores = belief.log_weights[:, None] - distance / spread
-        densest = scores.logsumexp(-1).argmax(-1).view(-1, 1, 1).expand(-1, 1, scores.shape[-1])
-        return Belief(particles, scores.gather(1, densest)[:, 0].log_softmax(-1)).mean()
+    def _predict(
+        self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None
+    ) -> tuple[Survey | None, Belief]:
+        expected = BoxMotion.expected_pose(state.estimate)
+        survey = self.appearance.survey(state.template, frames, expected)
+        guide = survey.log_likelihood if survey else None
+        if guide and rivals:
+            guide = cede(guide, expected, rivals)
+        belief = self.filter.predict(self.filter.resample(state.belief, noise.resample), noise.motion, guide)
+        return survey, confine(belief, frames.size)
+
+    def _moved(
+        self, state: TrackState, belief: Belief, estimate: Tensor, gaze: Tensor, lost: Tensor
+    ) -> TrackState:
+        # A lost or removed target keeps its box, and its particles wait there.
+        held = lost | ~state.active
+        resting = BoxMotion.at_rest(state.estimate[:, :POSE_SIZE])
+        return state._replace(
+            belief=choose(held, self.filter.init(resting), belief),
+            estimate=choose(held, resting, estimate),
+            box=choose(held, state.box, to_boxes(estimate[:, :POSE_SIZE])),
+            gaze=choose(held, state.gaze, gaze),
+            missing=(state.missing + 1) * lost,
+        )
 
     def _rivals(self, state: TrackState, frames: Frames) -> Rivals | None:
         signatures = self.appearance.signature(state.template) if len(state.box) > 1 else None
@@ -175,12 +187,3 @@ class Engine(nn.Module):
             return None
         poses, present = BoxMotion.expected_pose(state.estimate), state.active & (state.missing == 0)
         return find_rivals(poses, present, frames.start, state.first_box, signatures)
-
-
-def _confine(belief: Belief, frames: Frames) -> Belief:
-    """Keep boxes touching the frame, and between one pixel and a few frames in size."""
-    size = frames.size[:, None].float()
-    centre, log_size, rest = belief.particles.tensor_split([2, 4], -1)
-    log_size = log_size.clamp(min=0).minimum((MAX_OVERHANG * size).log())
-    half = log_size.exp() / 2
-    return Belief(torch.cat([centre.clamp(-half, size + half), log_size, rest], -1), belief.log_weights)

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from gazesim.geometry import Heatmap, box_size, cell_grid, iou, to_boxes, to_frame
+from gazesim.filtering import Belief, BoxMotion
+from gazesim.geometry import POSE_SIZE, Heatmap, box_size, cell_grid, iou, to_boxes, to_frame
 
 NEIGHBOURS = 2
 # Look-alikes have signatures at least this close, and sizes within this ratio.
@@ -58,15 +59,16 @@ def cede(heatmap: Heatmap, poses: Tensor, rivals: Rivals) -> Heatmap:
     return heatmap._replace(values=heatmap.values - penalty.sum(1).view_as(heatmap.values))
 
 
-def crowding(poses: Tensor, rivals: Rivals) -> Tensor:
-    """From 0 for a target in the clear to 1 for one that lies on a rival: [B]."""
-    overlap = (iou(to_boxes(poses)[:, None], to_boxes(rivals.poses)) * rivals.alike).amax(-1)
-    return ((overlap - CROWDED[0]) / (CROWDED[1] - CROWDED[0])).clamp(0, 1)
+def coast(belief: Belief, estimate: Tensor, last: Tensor, rivals: Rivals) -> tuple[Belief, Tensor, Tensor]:
+    """Pull `belief` and its `estimate` [B, 7] back to where the `last` estimate was heading, where crowded.
 
-
-def coast(measured: Tensor, expected: Tensor, crowded: Tensor) -> Tensor:
-    """The change [B, 7] that turns the `measured` states into a blend with the `expected` ones."""
-    surprise = measured - expected
-    position, shape, _ = surprise.tensor_split([2, 5], -1)
+    Also returns how crowded [B] each target is: from 0 in the clear to 1 on top of a rival.
+    """
+    pose = BoxMotion.expected_pose(last)
+    overlap = (iou(to_boxes(pose)[:, None], to_boxes(rivals.poses)) * rivals.alike).amax(-1)
+    crowded = ((overlap - CROWDED[0]) / (CROWDED[1] - CROWDED[0])).clamp(0, 1)
+    surprise = estimate - torch.cat([pose, last[:, POSE_SIZE:]], -1)
+    position, shape, _ = surprise.tensor_split([2, POSE_SIZE], -1)
     kept = torch.cat([COAST_GAIN * position, 0 * shape, COAST_VELOCITY_GAIN * position], -1)
-    return crowded[:, None] * (kept - surprise)
+    change = crowded[:, None] * (kept - surprise)
+    return belief._replace(particles=belief.particles + change[:, None]), estimate + change, crowded

@@ -22,12 +22,13 @@ def default_parts() -> dict[str, Any]:
 
 
 def fast_parts() -> dict[str, Any]:
-    """The same with smaller windows and fewer particles."""
+    """The same with smaller windows, fewer particles, and the fovea on every other frame."""
     return {
         "appearance": CorrelationModel(periphery=24, fovea=16),
-        "filter": ParticleFilter(BoxMotion(), 128),
-        "policy": BayesOpt(),
+        "filter": ParticleFilter(BoxMotion(), 96),
+        "policy": BayesOpt(search_every=60, fit_every=180),
         "loss": LossRule(),
+        "fixate_every": 2,
     }
 
 

@@ -71,7 +71,9 @@ class Tracker:
         self.engine = Engine(**parts).to(self.device)
         if replay and self.device.type != "cuda":
             raise InputError("replay captures a CUDA graph, so it needs device=cuda.")
-        self._step = Replay(self.engine.step) if replay else self.engine.step
+        self._step, self._glide = (
+            Replay(move) if replay else move for move in (self.engine.step, self.engine.glide)
+        )
         self.frame = 0
         self._noise = NoiseSource(seed, self.engine.filter, self.device)
         self._state: TrackState | None = None
@@ -117,7 +119,8 @@ class Tracker:
         with torch.inference_mode():
             state = state._replace(policy=self.engine.policy.maintain(state.policy, number))
             noise = self._noise.draw(self._targets, number)
-            state = recover(self.engine, self._step(state, frames, noise), frames, noise, number)
+            move = self._glide if number % self.engine.fixate_every else self._step
+            state = recover(self.engine, move(state, frames, noise), frames, noise, number)
         self._state, self.frame = state, number
         return self.result
 

@@ -63,8 +63,8 @@ def test_each_target_may_have_its_own_video():
     assert iou(follow(tracker, views[1:]), truth[1:]).min() > 0.8
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
-def test_the_step_stays_on_the_device(preset):
+@pytest.mark.parametrize(("preset", "move"), [("default", "step"), ("fast", "glide"), ("paper", "step")])
+def test_the_step_stays_on_the_device(preset, move):
     tracker = started(preset=preset)
     inputs = (
         tracker.state,
@@ -74,7 +74,7 @@ def test_the_step_stays_on_the_device(preset):
     with fake_cuda(tracker.engine):
         state, frames, noise = (map_tensors(on_fake_cuda, record) for record in inputs)
         with no_host_work():
-            after = tracker.engine.step(state, frames, noise)
+            after = getattr(tracker.engine, move)(state, frames, noise)
     layout = [
         {name: (t.shape, t.dtype, t.device) for name, t in flatten(one).items()} for one in (state, after)
     ]
@@ -185,6 +185,15 @@ def test_a_vanished_target_is_lost_held_and_found_far_away():
     moved = [frame.roll(300, 1) for frame in FRAMES[10:20]]
     assert iou(follow(tracker, moved)[-1], SCENE.boxes[19, 0] + torch.tensor([300, 0, 0, 0])) > 0.7
     assert not tracker.result.lost
+
+
+def test_a_cut_to_another_scene_is_a_loss_at_once():
+    tracker = started(SCENE.boxes[0, 0])
+    follow(tracker, FRAMES[1:10])
+    other = crossing(1, 480, 240).starting_at(SCENE.boxes[9, 0].tolist())
+    result = tracker.update(other[0])
+    assert result.lost
+    assert result.confidence < 0.1
 
 
 def test_a_blank_target_stays_finite():
