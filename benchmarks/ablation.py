@@ -74,7 +74,10 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
         "an untrained RBM": {"appearance": CorrelationModel(untrained_rbm())},
         "random gaze": {"policy": Random()},
         "centre gaze": {"policy": Fixed((0, 0))},
-        "no fovea": {"appearance": Blind()},
+        "no fovea, and so a fixed size": {
+            "appearance": Blind(),
+            "filter": ParticleFilter(BoxMotion(scale=0, aspect=0, angle=0)),
+        },
         "no aspect or angle": {"filter": ParticleFilter(BoxMotion(aspect=0, angle=0))},
         "no colour score": {},
         "no loss or re-detection": {"loss": LossRule(lose=0)},

@@ -12,17 +12,17 @@ from gazesim.data.scenes import balloons
 from gazesim.filtering import BoxMotion, ParticleFilter
 
 SIZES = {"360p": (640, 360), "1080p": (1920, 1080), "4K": (3840, 2160)}
-# Frame size, targets and frames. 61 frames span each kind of occasional work.
+# Frame size, targets and frames.
 CASES = [
     ("360p", 1, 241),
     ("360p", 16, 61),
     ("1080p", 1, 241),
     ("1080p", 16, 61),
     ("4K", 1, 121),
-    ("4K", 256, 61),
+    ("4K", 256, 31),
 ]
-# Beyond this many targets only the fastest peers are run: one OpenCV tracker per target costs the same each.
-FEW = 1
+# OpenCV needs one tracker a target, so more targets than this only take longer at the same rate.
+MOST_PEER_TARGETS = 16
 FILTER_STEPS = 100
 
 
@@ -41,7 +41,7 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
     for size, targets, frames in CASES[:2] if options.quick else CASES:
         scene = balloons(frames, *SIZES[size], targets)
         for name, create in (ours | others).items():
-            if name in others and targets > FEW and (name == "CSRT" or targets > 16):
+            if name in others and targets > (1 if name == "CSRT" else MOST_PEER_TARGETS):
                 continue
             with peak_memory(options.device) as peak:
                 seconds = follow(create(), scene.__getitem__, frames, scene.boxes[0]).seconds

@@ -14,6 +14,7 @@ from PIL import Image
 from gazesim.cli.console import notice, print_table, progress
 from gazesim.cli.job import Job
 from gazesim.data.background import in_background
+from gazesim.data.store import remove_unfinished
 from gazesim.data.tables import write_table
 from gazesim.data.tracks import TrackRow, export_mot, export_otb, read_tracks
 from gazesim.data.video import Video, VideoFrame
@@ -27,8 +28,6 @@ from gazesim.tracking.review import Doubt, review
 from gazesim.tracking.session import Driver, TrackedFrame, follow, sparing_threads, stream
 
 SURFACE_CELLS = 33
-# What `replacing` leaves of the overlay when a run is killed, which may be gigabytes.
-UNFINISHED_VIDEO = "." + "[0-9a-f]" * 32 + ".mp4"
 # The terminal shows the longest doubtful intervals, and doubtful.csv all of them.
 DOUBTS_SHOWN = 15
 
@@ -62,8 +61,8 @@ class Run:
         if stop is not None and stop <= done:
             raise InputError(f"Cannot resume up to frame {stop - 1}: the first run got to frame {done}.")
         out, began = self.job.out, time.perf_counter()
-        for unfinished in out.glob(UNFINISHED_VIDEO):
-            unfinished.unlink()
+        # A killed run's overlay may be gigabytes.
+        remove_unfinished(self.overlay)
         with self.recording.writing(), sparing_threads(self.driver.most_targets):
             try:
                 last = self._loop(done, stop)

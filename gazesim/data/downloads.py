@@ -13,8 +13,7 @@ import torch
 from gazesim.data.store import replacing
 from gazesim.errors import InputError
 
-# Seconds of silence after which a server counts as unreachable, so that a blocked network does not hang a
-# run.
+# Seconds of silence after which a server counts as unreachable, so that a blocked network cannot hang a run.
 TIMEOUT = 20
 
 

@@ -14,6 +14,8 @@ from gazesim.errors import InputError
 MAX_FRAME_SIDE = 16384
 # Resizing with a cubic kernel overshoots 0..1 a little. Values in 0..255 or -1..1 do so by far more.
 FLOAT_SLACK = 0.3
+# The weights of red, green and blue in grey: ITU-R BT.601, as Pillow converts.
+LUMA = (0.299, 0.587, 0.114)
 
 
 def check_frame_size(width: int, height: int) -> None:

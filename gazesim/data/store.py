@@ -35,6 +35,12 @@ def replacing(path: str | Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def remove_unfinished(path: Path) -> None:
+    """Delete what killed runs of `replacing` left beside `path`. Nobody else may be writing there."""
+    for temporary in path.resolve().parent.glob(f".{'[0-9a-f]' * 32}{path.suffix}"):
+        temporary.unlink()
+
+
 def write_json(path: str | Path, content: Any) -> None:
     """Write `content` as indented JSON."""
     with replacing(path) as temporary:

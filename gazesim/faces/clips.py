@@ -26,8 +26,7 @@ from gazesim.tracking import Tracker
 SAMPLE_RATE = 4
 # A header can state any frame rate, so no more frames than this are passed over at first.
 MAX_STEP = 15
-# The interval doubles after each this many frames, so that an hour costs seven times as much as half a
-# minute.
+# The interval doubles after each this many frames, so an hour costs seven times what 30 seconds do.
 SAMPLES_PER_DOUBLING = 120
 # Images of a folder that are looked at, and faces kept for a clip, both evenly spaced.
 MAX_STILLS, MAX_FACES = 48, 64

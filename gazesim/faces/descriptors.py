@@ -52,12 +52,14 @@ class Signature(NamedTuple):
 class Descriptor(nn.Module):
     """Face crops [N, 3, H, W], RGB in 0..1, to vectors [N, D], through any `network`.
 
-    Args:     size, mean, std: crops are resized to `size` and standardised with one value or three.
-    unit_length: whether to scale the network's output to length 1.     threshold: the lowest score, which is
-    minus the distance between two clips' mean vectors, that counts as         one person. Without it,
-    verdicts need a calibration.     reach: the distance beyond which a face in a clip is taken for somebody
-    else's. By default it is         `REACH_RATIO` times the threshold's.     aligned: false to give the
-    network a data set's crops as they come.
+    Args:
+        size, mean, std: crops are resized to `size` and standardised with one value or three.
+        unit_length: whether to scale the network's output to length 1.
+        threshold: the lowest score, which is minus the distance between two clips' mean vectors, that counts
+            as one person. Without it, verdicts need a calibration.
+        reach: the distance beyond which a face in a clip is taken for somebody else's. By default it is
+            `REACH_RATIO` times the threshold's.
+        aligned: false to give the network a data set's crops as they come.
     """
 
     mean: Tensor

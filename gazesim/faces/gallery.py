@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from filelock import FileLock
 
-from gazesim.data.store import load_tensors, save_tensors
+from gazesim.data.store import load_tensors, remove_unfinished, save_tensors
 from gazesim.errors import InputError
 from gazesim.faces.clips import FaceClip, FaceReader, Source
 from gazesim.faces.descriptors import Signature
@@ -129,8 +129,7 @@ class Gallery:
     def _locked(self) -> Iterator[None]:
         with FileLock(self.path / ".lock"):
             # A killed writer leaves its temporary copy, which would outlive the removal of the people in it.
-            for stale in self.path.glob(f".{'[0-9a-f]' * 32}{self._file.suffix}"):
-                stale.unlink()
+            remove_unfinished(self._file)
             yield
 
 

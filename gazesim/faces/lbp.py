@@ -10,13 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gazesim.data.frames import LUMA
 from gazesim.errors import InputError
 from gazesim.svm.budget import block_size
 
 # The side of YouTube Faces' crops. Other sizes are resized to it.
 SIDE = 100
-# ITU-R BT.601.
-LUMA = (0.299, 0.587, 0.114)
 # The least difference that sets a bit of CSLBP or FPLBP, for intensities from 0 to 1.
 THRESHOLD = 0.01
 # FPLBP's two rings and the ceiling on its normalised counts (Wolf, Hassner and Taigman, 2008).

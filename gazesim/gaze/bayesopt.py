@@ -42,6 +42,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "fit_every": 30,
         "fit_steps": 6,
     },
+    # Half as many rewards arrive, since that tracker fixates on every other frame.
+    "fast": {"search_every": 60, "fit_every": 180},
     # Chosen on hard videos of training digits. A glimpse from near the centre sees the whole digit.
     "best": {"length_scale": 0.3, "prior_scale": 0.1, "beta": 9.0, "drift": 0.02, "extent": 0.2},
 }

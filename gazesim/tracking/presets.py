@@ -26,7 +26,7 @@ def fast_parts() -> dict[str, Any]:
     return {
         "appearance": CorrelationModel(periphery=24, fovea=16),
         "filter": ParticleFilter(BoxMotion(), 96),
-        "policy": BayesOpt(search_every=60, fit_every=180),
+        "policy": BayesOpt.preset("fast"),
         "loss": LossRule(),
         "fixate_every": 2,
     }

@@ -10,14 +10,13 @@ from torch import Tensor
 
 from gazesim.data.digit_videos import cluttered_digits
 from gazesim.data.digits import has_digits, load_digits
+from gazesim.data.frames import LUMA
 from gazesim.data.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Video, list_files
 from gazesim.errors import InputError
 
 # More than this adds reading time and no variety that a few thousand weights could hold.
 MOST_PICTURES = 2000
 FRAMES_PER_VIDEO = 50
-# ITU-R BT.601, as Pillow converts to grey.
-LUMA = (0.299, 0.587, 0.114)
 
 
 def random_patches(image: Tensor, size: int, count: int, generator: torch.Generator) -> Tensor:

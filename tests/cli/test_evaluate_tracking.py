@@ -1,8 +1,4 @@
 import json
-import os
-import socket
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,6 +9,7 @@ from gazesim.data.tracking_sets import read_dataset
 from gazesim.evaluation.tracking import evaluate
 from gazesim.tracking import Tracker
 from tests.layouts import plain_dataset
+from tests.processes import run_in_two_processes
 
 
 @pytest.fixture(scope="module")
@@ -77,18 +74,7 @@ def test_two_processes_evaluate_and_train_as_one_does(cli, tmp_path, dataset):
     script.write_text(
         f"from gazesim.cli.main import main\nraise SystemExit(max(map(main, {commands(tmp_path / 'two')})))"
     )
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "OMP_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, *launch, script], check=True, env=os.environ | loopback, timeout=600)
+    run_in_two_processes(script)
     assert [cli(*command)[0] for command in commands(tmp_path / "one")] == [0, 0, 0]
     assert without_speed(metrics(tmp_path / "two/scores")) == without_speed(metrics(tmp_path / "one/scores"))
     for kind in ("factored", "binary"):

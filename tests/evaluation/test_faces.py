@@ -1,9 +1,5 @@
 import csv
 import json
-import os
-import socket
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -20,6 +16,7 @@ from gazesim.evaluation.faces import METHODS, PAPER_METHODS, WITH_BACKGROUND, ev
 from gazesim.faces.descriptors import Descriptor
 from gazesim.similarity import MBGS, Background, Clips, MinDistance
 from tests.face_sets import make_clips, miniature_pairs, write_arrays, write_youtube
+from tests.processes import run_in_two_processes
 
 
 def read_csv(path):
@@ -178,23 +175,7 @@ def test_two_processes_give_one_processs_results(cli, tmp_path):
         "methods=[min_dist,stacked,svm_minus_whole,default]",
         "--out",
     ]
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    loopback = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "OMP_NUM_THREADS": "1"}
-    subprocess.run(
-        [sys.executable, *launch, "-m", "gazesim", *command, tmp_path / "two"],
-        check=True,
-        env=loopback,
-        timeout=600,
-    )
+    run_in_two_processes("-m", "gazesim", *command, tmp_path / "two")
     assert cli(*command, tmp_path / "one")[0] == 0
     for name in ("metrics.json", "scores.csv", "analysis.json"):
         assert (tmp_path / "two" / name).read_text() == (tmp_path / "one" / name).read_text()

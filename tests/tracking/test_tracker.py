@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torch
 from sklearn.datasets import load_sample_image
 
 from gazesim import InputError, Tracker
+from gazesim.appearance.correlation import CorrelationModel
 from gazesim.data.frames import Frames
 from gazesim.data.scenes import balloons, crossing
 from gazesim.filtering import BoxMotion, ParticleFilter
@@ -113,6 +115,16 @@ def test_a_state_from_other_parts_is_refused(tmp_path, options):
     started().save(tmp_path / "state")
     with pytest.raises(InputError, match="other settings"):
         Tracker(**options).load(tmp_path / "state")
+
+
+def test_a_state_stored_by_an_earlier_release_continues():
+    # Never regenerate this file: users hold files like it.
+    tracker = Tracker(
+        appearance=CorrelationModel(periphery=16, fovea=8), filter=ParticleFilter(BoxMotion(), 32)
+    )
+    tracker.load(Path(__file__).parent / "stored" / "format_1.safetensors")
+    assert tracker.frame == 5
+    assert iou(follow(tracker, FRAMES[6:12]), SCENE.boxes[6:12, :1]).min() > 0.6
 
 
 def test_targets_come_and_go():
