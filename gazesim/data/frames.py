@@ -94,7 +94,7 @@ class Frames(NamedTuple):
         areas = size.prod(-1)
         return cls(pixels, areas.cumsum(0) - areas, size)
 
-    def take(self, rows: Tensor) -> "Frames":
+    def take(self, rows: Tensor | slice) -> "Frames":
         """The frames of the targets `rows`, without copying pixels."""
         return Frames(self.pixels, self.start[rows], self.size[rows])
 

@@ -1,5 +1,6 @@
 """The tracker's step: a pure function of state, frames and noise, with fixed shapes and no host reads."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -12,10 +13,14 @@ from gazesim.filtering import Belief, BoxMotion, ParticleFilter, effective_sampl
 from gazesim.filtering.boxes import confine, mode
 from gazesim.gaze.base import GazePolicy
 from gazesim.geometry import POSE_SIZE, to_boxes, to_frame, to_poses
-from gazesim.records import choose
+from gazesim.records import choose, map_tensors, take_rows
 from gazesim.tracking.identity import Rivals, cede, coast, find_rivals
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import Noise
+
+# Targets that a CPU takes at once. The temporaries of hundreds are mapped afresh on every frame, which
+# more than doubles the time.
+CPU_BLOCK = 32
 
 
 class TrackState(NamedTuple):
@@ -103,32 +108,11 @@ class Engine(nn.Module):
 
     def step(self, state: TrackState, frames: Frames, noise: Noise) -> TrackState:
         """Follow every target into the next frame."""
-        rivals = self._rivals(state, frames)
-        belief, estimate, evidence, assessment = self.look(state, frames, noise, rivals)
-        confidence, lost, trust = self.loss.judge(assessment, state.confidence, state.missing > 0)
-        if rivals:
-            belief, estimate, crowded = coast(belief, estimate, state.estimate, rivals)
-            trust = trust * (1 - crowded)
-        policy = self.policy.observe(state.policy, evidence.gazes, cast(Tensor, assessment.rewards))
-        gaze = to_frame(evidence.gazes[:, :1], estimate[:, :POSE_SIZE])[:, 0]
-        held = lost | ~state.active
-        return self._moved(state, belief, estimate, gaze, lost)._replace(
-            template=self.appearance.adapt(state.template, evidence, assessment, trust * state.active),
-            policy=choose(held, state.policy, policy),
-            confidence=confidence,
-        )
+        return self._in_blocks(self._step, state, frames, noise)
 
     def glide(self, state: TrackState, frames: Frames, noise: Noise) -> TrackState:
         """A step between fixations, by the periphery alone. It judges and learns nothing."""
-        rivals = self._rivals(state, frames)
-        _, belief = self._predict(state, frames, noise, rivals)
-        estimate = torch.cat(
-            [(moved := mode(belief))[:, :2], state.estimate[:, 2:POSE_SIZE], moved[:, POSE_SIZE:]], -1
-        )
-        if rivals:
-            belief, estimate, _ = coast(belief, estimate, state.estimate, rivals)
-        gaze = state.gaze + estimate[:, :2] - state.estimate[:, :2]
-        return self._moved(state, belief, estimate, gaze, state.missing > 0)
+        return self._in_blocks(self._glide, state, frames, noise)
 
     def placed(self, state: TrackState, poses: Tensor) -> TrackState:
         """`state` with its targets at rest at `poses` [B, 5], and not lost."""
@@ -155,6 +139,48 @@ class Engine(nn.Module):
         return summary | {
             name: f"{tensor.abs().double().sum():.4g}" for name, tensor in self.state_dict().items()
         }
+
+    def _step(self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None) -> TrackState:
+        belief, estimate, evidence, assessment = self.look(state, frames, noise, rivals)
+        confidence, lost, trust = self.loss.judge(assessment, state.confidence, state.missing > 0)
+        if rivals:
+            belief, estimate, crowded = coast(belief, estimate, state.estimate, rivals)
+            trust = trust * (1 - crowded)
+        policy = self.policy.observe(state.policy, evidence.gazes, cast(Tensor, assessment.rewards))
+        gaze = to_frame(evidence.gazes[:, :1], estimate[:, :POSE_SIZE])[:, 0]
+        held = lost | ~state.active
+        return self._moved(state, belief, estimate, gaze, lost)._replace(
+            template=self.appearance.adapt(state.template, evidence, assessment, trust * state.active),
+            policy=choose(held, state.policy, policy),
+            confidence=confidence,
+        )
+
+    def _glide(self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None) -> TrackState:
+        _, belief = self._predict(state, frames, noise, rivals)
+        estimate = torch.cat(
+            [(moved := mode(belief))[:, :2], state.estimate[:, 2:POSE_SIZE], moved[:, POSE_SIZE:]], -1
+        )
+        if rivals:
+            belief, estimate, _ = coast(belief, estimate, state.estimate, rivals)
+        gaze = state.gaze + estimate[:, :2] - state.estimate[:, :2]
+        return self._moved(state, belief, estimate, gaze, state.missing > 0)
+
+    def _in_blocks(
+        self, move: Callable[..., TrackState], state: TrackState, frames: Frames, noise: Noise
+    ) -> TrackState:
+        rivals, count = self._rivals(state, frames), len(state.box)
+        if state.box.is_cuda or count <= 2 * CPU_BLOCK:
+            return move(state, frames, noise, rivals)
+        blocks = [slice(start, start + CPU_BLOCK) for start in range(0, count, CPU_BLOCK)]
+        before = [take_rows(state, rows) for rows in blocks]
+        after = [
+            move(part, frames.take(rows), take_rows(noise, rows), rivals and take_rows(rivals, rows))
+            for part, rows in zip(before, blocks, strict=True)
+        ]
+        # What the move left as it was, such as the first template, is not copied.
+        return map_tensors(
+            lambda whole, old, *new: whole if new[0] is old else torch.cat(new), state, before[0], *after
+        )
 
     def _predict(
         self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None

@@ -57,6 +57,17 @@ def test_a_target_does_not_depend_on_its_company():
     torch.testing.assert_close(follow(started(), FRAMES[1:6])[:, :1], alone, atol=0.2, rtol=0)
 
 
+def test_blocks_of_targets_equal_one_batch(monkeypatch):
+    scene = crossing(seed=0)
+    results = []
+    for block in (32, 1):
+        monkeypatch.setattr("gazesim.tracking.engine.CPU_BLOCK", block)
+        tracker = Tracker()
+        tracker.init(scene[45], scene.boxes[45])
+        results.append(follow(tracker, [scene[46], scene[47], scene[48]]))
+    torch.testing.assert_close(*results, atol=0.2, rtol=0)
+
+
 def test_each_target_may_have_its_own_video():
     tracker = Tracker()
     views = [Frames.each([frame, frame[:, 200:]]) for frame in FRAMES[:10]]
