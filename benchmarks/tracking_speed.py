@@ -19,6 +19,7 @@ CASES = [
     ("1080p", 1, 241),
     ("1080p", 16, 61),
     ("4K", 1, 121),
+    ("4K", 25, 31),
     ("4K", 256, 31),
 ]
 # OpenCV needs one tracker a target, so more targets than this only take longer at the same rate.

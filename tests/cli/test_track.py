@@ -184,7 +184,8 @@ def test_init_motion(cli, tmp_path, clip, no_plots):
     assert len(last) == 2 and iou(last[:, None], SCENE.boxes[8]).amax(0).min() > 0.6
 
 
-def test_init_faces_resumes_to_identical_boxes(cli, tmp_path, real_data, no_plots, clip):
+def test_init_faces_resumes_to_identical_boxes(cli, tmp_path, real_data, no_plots, clip, monkeypatch):
+    monkeypatch.setenv("GAZESIM_MODELS", str(real_data / "models"))
     command = [
         "track",
         next((real_data / "faces/videos").glob("pwij3p.*")),
