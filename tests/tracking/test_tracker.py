@@ -210,6 +210,17 @@ def test_a_vanished_target_is_lost_held_and_found_far_away():
     assert not tracker.result.lost
 
 
+def test_a_thousand_black_frames_leave_the_state_bounded():
+    tracker = started(SCENE.boxes[0, 0], preset="fast")
+    shapes = [tensor.shape for tensor in flatten(tracker.state).values()]
+    boxes = follow(tracker, [torch.zeros_like(FRAMES[0])] * 1000)
+    assert tracker.result.lost
+    assert (boxes[3:] == boxes[3]).all()
+    assert [tensor.shape for tensor in flatten(tracker.state).values()] == shapes
+    assert all(tensor.isfinite().all() for tensor in flatten(tracker.state).values())
+    assert iou(follow(tracker, FRAMES[:12])[-1], SCENE.boxes[11, 0]) > 0.6
+
+
 def test_a_cut_to_another_scene_is_a_loss_at_once():
     tracker = started(SCENE.boxes[0, 0])
     follow(tracker, FRAMES[1:10])
