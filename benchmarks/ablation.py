@@ -2,11 +2,10 @@
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from statistics import mean
 from typing import Any
-from unittest.mock import patch
 
 from torch import Tensor
 
@@ -14,7 +13,6 @@ from benchmarks.harness import Row, main
 from benchmarks.runs import Run, half_covered
 from benchmarks.sequences import auc, read_sequences, seeds
 from benchmarks.trackers import follow_together
-from gazesim.appearance import periphery
 from gazesim.appearance.base import Match
 from gazesim.appearance.correlation import CorrelationModel
 from gazesim.appearance.rbm import PATCH_RBM, FactoredRBM
@@ -47,7 +45,7 @@ class Blind(CorrelationModel):
 
     def match(self, *arguments: Any) -> Match:
         match = super().match(*arguments)
-        return match._replace(log_likelihood=0 * match.log_likelihood)
+        return replace(match, log_likelihood=0 * match.log_likelihood)
 
 
 def untrained_rbm() -> FactoredRBM:
@@ -79,15 +77,11 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
             "filter": ParticleFilter(BoxMotion(scale=0, aspect=0, angle=0)),
         },
         "no aspect or angle": {"filter": ParticleFilter(BoxMotion(aspect=0, angle=0))},
-        "no colour score": {},
+        "no colour score": {"appearance": {"periphery": {"colour_weight": 0}}},
         "no loss or re-detection": {"loss": LossRule(lose=0)},
     }
     for name, parts in variants.items():
-        change: AbstractContextManager = (
-            patch.object(periphery, "COLOUR_WEIGHT", 0) if name == "no colour score" else nullcontext()
-        )
-        with change:
-            yield Row("forwards", name, score(parts, lambda _: sequences), "AUC")
+        yield Row("forwards", name, score(parts, lambda _: sequences), "AUC")
 
     gazes = {"learned gaze": {}, "random gaze": {"policy": Random()}}
     gazes |= {f"fixed at {x:.2f}, {y:.2f}": {"policy": Fixed((x, y))} for x, y in gaze_grid(3).tolist()}

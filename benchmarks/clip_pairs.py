@@ -16,7 +16,7 @@ from torch import Tensor
 from benchmarks.clip_peers import exact_matches, libsvm_minus_model
 from benchmarks.harness import Row, main, rate
 from benchmarks.svm_problems import generated_clips
-from gazesim.data.face_arrays import FaceArrays
+from gazesim.data.face_sets.arrays import FaceArrays
 from gazesim.faces.lbp import LBP
 from gazesim.similarity import Background, Clips, SVMMinus
 from gazesim.similarity.background import MATCHED_FRAMES

@@ -9,9 +9,9 @@ from benchmarks.dlib_peer import MISSING, dlib_python, run_dlib
 from benchmarks.face_inputs import has_weights
 from benchmarks.harness import Row, main, rate
 from gazesim.cli.console import notice
-from gazesim.data.downloads import fetch
 from gazesim.faces.descriptors import Descriptor
-from gazesim.faces.resnet import WEIGHTS
+from gazesim.faces.reading.resnet import WEIGHTS
+from gazesim.files.downloads import fetch
 
 REPEATS = 3
 

@@ -12,8 +12,8 @@ from torch import Tensor
 from benchmarks.face_inputs import has_weights, panned_portraits
 from benchmarks.harness import Row, main, rate
 from gazesim.faces.clips import FaceClip, FaceReader
-from gazesim.faces.gallery import FACES_PER_CLIP, Gallery
-from gazesim.faces.identifier import Identifier
+from gazesim.faces.deciding.gallery import FACES_PER_CLIP, Gallery
+from gazesim.faces.deciding.identifier import Identifier
 
 PEOPLE = (10, 100, 1000, 10_000)
 # Deviations of one value between people and within one. They give the default descriptor's distances, 0.8 and

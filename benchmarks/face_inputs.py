@@ -10,9 +10,10 @@ from skimage import data
 from torch import Tensor
 
 from gazesim.cli.console import notice
-from gazesim.data.downloads import find
 from gazesim.data.frames import as_frame
-from gazesim.faces import detection, resnet
+from gazesim.faces import detection
+from gazesim.faces.reading import resnet
+from gazesim.files.downloads import find
 
 # The one pair among the GRID clips that shows one speaker (model-labelled).
 MATCHING = frozenset({"pwij3p", "id2_vcd_swwp2s"})

@@ -18,14 +18,14 @@ from benchmarks.harness import Row, main
 from gazesim.cli.console import notice
 from gazesim.data.frames import as_frame
 from gazesim.data.video import Video
-from gazesim.data.video_writer import write_video
-from gazesim.faces.calibration import Calibration
+from gazesim.data.video.writer import write_video
 from gazesim.faces.clips import FaceClip, FaceReader, NoFaceError
+from gazesim.faces.deciding.calibration import Calibration
+from gazesim.faces.deciding.gallery import Gallery
+from gazesim.faces.deciding.identifier import Identifier
+from gazesim.faces.deciding.verifier import Verifier
 from gazesim.faces.descriptors import FALSE_ACCEPT_RATE, PRESETS, Descriptor
-from gazesim.faces.gallery import Gallery
-from gazesim.faces.identifier import Identifier
-from gazesim.faces.stills import describe_with_pose
-from gazesim.faces.verifier import Verifier
+from gazesim.faces.reading.stills import describe_with_pose
 from gazesim.metrics import roc
 from gazesim.similarity import Clips
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from benchmarks.face_inputs import has_weights, panned_portraits, talking_faces
 from benchmarks.harness import Row, main, rate
 from gazesim.data.video import Video
-from gazesim.data.video_writer import write_video
-from gazesim.faces.alignment import aligned_windows
+from gazesim.data.video.writer import write_video
+from gazesim.data.windows import cut_windows
 from gazesim.faces.clips import FaceReader
-from gazesim.faces.verifier import own_threshold
-from gazesim.faces.windows import cut_windows
+from gazesim.faces.deciding.verifier import own_threshold
+from gazesim.faces.reading.alignment import aligned_windows
 
 # Frames, width and height of the generated clips.
 SIZES = ((75, 640, 360), (150, 1920, 1080))

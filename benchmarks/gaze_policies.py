@@ -19,7 +19,7 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 from torch import Tensor
 
 from benchmarks.harness import Row, main, rate
-from gazesim.gaze import EXP3, BayesOpt, GazePolicy, Hedge
+from gazesim.gaze import EXP3, BayesOpt, ExactBayesOpt, GazePolicy, Hedge
 
 POLICIES: dict[str, Callable[[], GazePolicy]] = {
     "bayesopt": BayesOpt,
@@ -85,12 +85,14 @@ def measure(options: Namespace) -> Iterator[Row]:
     for batch, frames in cases:
         case, bumps = f"{batch} x {frames} frames", Bumps(batch, frames, device)
         runs = {name: partial(play, make().to(device), bumps) for name, make in POLICIES.items()}
+        if batch == 1:
+            runs["botorch"] = partial(play, ExactBayesOpt(), bumps)
         if frames > short:
             runs = {"bayesopt": runs["bayesopt"]}
         elif batch == 1:
             runs["stock BoTorch loop"] = partial(play_stock, bumps)
         for name, work in runs.items():
-            peer = name not in POLICIES
+            peer = name.startswith("stock")
             row = rate(
                 case, name, work, batch * frames, UNIT, device, 1 if peer or frames > 1200 else 3, peer
             )

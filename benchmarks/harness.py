@@ -20,8 +20,8 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from gazesim.cli.console import notice, print_table
-from gazesim.data.store import write_json
 from gazesim.devices import resolve_device
+from gazesim.files.store import write_json
 
 MEGABYTE = 2**20
 # Seldom, because the watcher takes the interpreter's lock from the code being timed.

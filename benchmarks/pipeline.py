@@ -19,7 +19,7 @@ from benchmarks.harness import Row, clock, main
 from gazesim.cli.main import main as command
 from gazesim.data.scenes import Scene, balloons
 from gazesim.data.video import Video
-from gazesim.data.video_writer import write_video
+from gazesim.data.video.writer import write_video
 from gazesim.tracking import Tracker
 
 FRAMES = 300

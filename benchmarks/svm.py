@@ -11,7 +11,7 @@ from torch import Tensor
 from benchmarks.clip_peers import libsvm_minus_model, libsvm_model
 from benchmarks.harness import Row, main, rate
 from benchmarks.svm_problems import clip_problems, gaussian_problems
-from gazesim.data.face_arrays import FaceArrays
+from gazesim.data.face_sets.arrays import FaceArrays
 from gazesim.faces.lbp import LBP
 from gazesim.svm import fit_svm, fit_svm_minus
 

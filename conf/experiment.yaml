@@ -4,8 +4,8 @@ defaults:
   - optional gaze: null
   - _self_
 
-# Change a default with a plus: +study.seeds=3, +study.frames=100, +study.clearance=0,
-# +gaze_policies.gazes=[hedge,exp3], +gaze_policies.parts=[authors], +gaze_kernels.length_scales=[4,8].
+# Change a default with, for example, study.seeds=3, study.frames=100, study.clearance=0,
+# gaze_policies.gazes=[hedge,exp3], gaze_policies.parts=[authors], gaze_kernels.length_scales=[4,8].
 study:
   _target_: gazesim.experiments.study.Study
   seed: ${seed}

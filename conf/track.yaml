@@ -1,9 +1,10 @@
 defaults:
   - common
   - tracking
+  - face_tracker
   - _self_
 
 checkpoint_every: 1000 # frames
 
 motion: # for --init motion
-  most_targets: 8
+  _target_: gazesim.tracking.MotionFinder

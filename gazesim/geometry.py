@@ -4,6 +4,7 @@ A box is x, y, w, h in 0-based pixels, where pixel i covers [i, i + 1). A pose i
 centre y, log w, log h and a clockwise angle in radians. Its own coordinates run from -1 to 1 along each side.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,18 @@ def to_boxes(poses: Tensor) -> Tensor:
     """The boxes [..., 4] around the ellipses inscribed in `poses`, so that a turning disc keeps its box."""
     half = axes(poses).norm(dim=-2)
     return torch.cat([poses[..., :2] - half, 2 * half], -1)
+
+
+def squares(centres: Tensor, sides: Tensor, angles: Tensor) -> Tensor:
+    """Square poses [N, 5] from `centres` [N, 2], `sides` [N] and `angles` [N]."""
+    return torch.cat([centres, sides.log()[:, None].expand(-1, 2), angles[:, None]], -1)
+
+
+def enlarged(poses: Tensor, factor: float) -> Tensor:
+    """`poses` [..., 5] with both sides `factor` times as long."""
+    result = poses.clone()
+    result[..., 2:4] += math.log(factor)
+    return result
 
 
 def box_size(poses: Tensor) -> Tensor:

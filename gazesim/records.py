@@ -11,6 +11,8 @@ Record = TypeVar("Record")
 
 def map_tensors(function: Callable[..., Tensor], record: Record, *others: Record) -> Record:
     """The record whose every tensor is `function` of the matching tensors of the given records."""
+    if record is None:
+        return record
     if isinstance(record, Tensor):
         return function(record, *others)  # type: ignore[return-value]
     fields: Any = (record, *others)
@@ -40,6 +42,8 @@ def put_rows(record: Record, rows: Tensor, values: Record) -> Record:
 
 def flatten(record: Any, name: str = "state") -> dict[str, Tensor]:
     """Every tensor of the record, under a dotted name."""
+    if record is None:
+        return {}
     if isinstance(record, Tensor):
         return {name: record}
     parts = (flatten(value, f"{name}.{field}") for field, value in record._asdict().items())

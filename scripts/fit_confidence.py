@@ -1,4 +1,4 @@
-"""Fit the weights of the default appearance model's confidence, and print them for `correlation.py`.
+"""Fit the weights of the default appearance model's confidence, and store them.
 
     python -m scripts.fit_confidence --data DATA
 
@@ -6,6 +6,8 @@ The tracker is run with the truth for its confidence, over plain runs and cuts t
 that it judges, while following or while searching, becomes an example. The cuts are made from reversed and
 mid-sequence runs, so they are not those that `benchmarks.recovery` scores.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ from benchmarks.sequences import read_sequences
 from gazesim.appearance.base import Assessment, Evidence
 from gazesim.appearance.correlation import CorrelationModel, CorrelationTemplate
 from gazesim.data.frames import Frames
+from gazesim.files.store import SHIPPED_WEIGHTS
 from gazesim.geometry import iou, to_boxes
 from gazesim.tracking import Tracker
 
@@ -31,8 +34,8 @@ STRENGTH = 2000  # the total weight of one share, against a unit ridge
 class Teacher(CorrelationModel):
     """Records its cues beside the truth. It follows only where it is right, and never after a cut."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def setup(self) -> None:
+        super().setup()
         self.examples: dict[str, list[np.ndarray]] = {kind: [] for kind in SHARES}
 
     def watch(self, run: Run, cut: bool) -> None:
@@ -54,10 +57,10 @@ class Teacher(CorrelationModel):
         following = "followed early" if self.index < EARLY else "followed"
         on = "returned" if searching or self.after else following
         off = "decoy" if searching else "cut" if self.after else "strayed"
-        cues = torch.cat([assessment.detail.cues, template.usual], -1).numpy()
+        cues = torch.cat([assessment.cues, template.usual], -1).numpy()
         self.examples[on] += list(cues[overlaps.numpy() > ON])
         self.examples[off] += list(cues[overlaps.numpy() < OFF])
-        return assessment._replace(confidence=(overlaps > OFF).float() * (not self.after and not searching))
+        return replace(assessment, confidence=(overlaps > OFF).float() * (not self.after and not searching))
 
 
 if __name__ == "__main__":
@@ -77,11 +80,9 @@ if __name__ == "__main__":
         [[STRENGTH * SHARES[kind] / len(rows)] * len(rows) for kind, rows in groups.items()]
     )
     model = LogisticRegression(max_iter=2000).fit(np.concatenate(list(groups.values())), present, weights)
-    for name, values in zip(
-        ("CUE_WEIGHTS", "USUAL_WEIGHTS"), np.split(model.coef_[0].astype(float).round(1), 2), strict=True
-    ):
-        print(f"{name} = {tuple(values.tolist())}")
-    print(f"BIAS = {model.intercept_[0]:.1f}")
+    teacher.confidence.weight.copy_(torch.from_numpy(model.coef_[0]))
+    teacher.confidence.bias.fill_(model.intercept_[0])
+    teacher.confidence.save(SHIPPED_WEIGHTS / "confidence.safetensors")
     for kind, rows in groups.items():
         quantiles = np.quantile(model.predict_proba(rows)[:, 1], [0.01, 0.1, 0.5, 0.9, 0.99]).round(3)
         print(f"# {kind}: {len(rows)} examples; confidence at 1, 10, 50, 90 and 99%: {quantiles}")

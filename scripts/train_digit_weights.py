@@ -25,7 +25,7 @@ from gazesim.appearance.rbm import RBM, FactoredRBM
 from gazesim.appearance.recognition import DIGIT_RECOGNISER, MultiFixationRBM
 from gazesim.data.digit_videos import cluttered_digits
 from gazesim.data.digits import CLASSES, Digits, load_digits
-from gazesim.data.store import SHIPPED_WEIGHTS
+from gazesim.files.store import SHIPPED_WEIGHTS
 from gazesim.training.fit import fit_rbm
 
 GLIMPSES = 80_000

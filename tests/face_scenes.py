@@ -11,11 +11,11 @@ from scipy import ndimage
 from torch import nn
 
 from gazesim import Tracker
-from gazesim.faces.alignment import FRONTAL
 from gazesim.faces.clips import FaceClip, FaceReader
 from gazesim.faces.descriptors import Descriptor
 from gazesim.faces.detection import Detections, FaceDetector
-from gazesim.faces.tracks import FaceTracker
+from gazesim.faces.reading.alignment import FRONTAL
+from gazesim.faces.reading.tracks import FaceTracker
 from gazesim.geometry import iou
 
 # Views of one puppet lie within 0.3 of each other, and different puppets about 1 apart.
@@ -43,9 +43,8 @@ def stage(*actors, scenery=0, width=224, height=128):
 
 
 class PuppetDetector(FaceDetector):
-    def __init__(self):
-        nn.Module.__init__(self)
-        self.min_score, self.searches = 0.9, 0
+    def setup(self):
+        self.searches = 0
 
     def search(self, frame):
         self.searches += 1

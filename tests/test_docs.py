@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from gazesim.data.scenes import balloons
+from scripts import write_reference
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,3 +29,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", write_reference.PAGES)
+def test_generated_pages_are_current(name):
+    written = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    assert written == write_reference.PAGES[name](), "run: python -m scripts.write_reference"

@@ -1,47 +1,54 @@
-"""The interface of an appearance model: how well an image matches a target, as seen from a gaze."""
+"""The interface of an appearance model: how well an image matches a target, as seen from a gaze.
+
+A model that needs more back in `Evidence` than these records hold returns subclasses of them.
+"""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor, nn
 
 from gazesim.data.frames import Frames
 from gazesim.geometry import Heatmap
 
-Template = TypeVar("Template")
 
-
-class Survey(NamedTuple):
+@dataclass(frozen=True)
+class Survey:
     """What the periphery sees before the particles move."""
 
     log_likelihood: Heatmap  # of the target's centre
-    detail: Any = None  # whatever the model wants back in `Evidence`
 
 
-class Match(NamedTuple):
+@dataclass(frozen=True)
+class Match:
     """What the fovea sees."""
 
     log_likelihood: Tensor  # [B, K, N]: each gaze's score for each particle
-    detail: Any = None
 
 
-class Evidence(NamedTuple):
-    """All that one frame has shown, once the filter has weighed it."""
-
-    survey: Survey | None
-    match: Match
-    gazes: Tensor  # [B, K, 2]
-    log_weights: Tensor  # [B, N], after the first gaze's match
-    pose: Tensor  # [B, 5], the estimate
-
-
-class Assessment(NamedTuple):
+@dataclass(frozen=True)
+class Assessment:
     """The model's verdict on the estimate."""
 
     confidence: Tensor  # [B], from 0 to 1: whether the target is there
     rewards: Tensor | None = None  # [B, K], from 0 to 1; None for the paper's sum of squared weights
-    detail: Any = None
-    cut: Tensor | None = None  # [B], bool: the scene changed at once, so the target must be recognised afresh
+
+
+Template = TypeVar("Template")
+SurveyT = TypeVar("SurveyT", bound=Survey | None)
+MatchT = TypeVar("MatchT", bound=Match)
+
+
+@dataclass(frozen=True)
+class Evidence(Generic[SurveyT, MatchT]):
+    """All that one frame has shown, once the filter has weighed it."""
+
+    survey: SurveyT
+    match: MatchT
+    gazes: Tensor  # [B, K, 2]
+    log_weights: Tensor  # [B, N], after the first gaze's match
+    pose: Tensor  # [B, 5], the estimate
 
 
 class AppearanceModel(nn.Module, ABC, Generic[Template]):
@@ -73,10 +80,11 @@ class AppearanceModel(nn.Module, ABC, Generic[Template]):
     def assess(self, template: Template, frames: Frames, evidence: Evidence) -> Assessment:
         """Judge the estimate and the gazes."""
 
-    def adapt(
-        self, template: Template, evidence: Evidence, assessment: Assessment, trust: Tensor
-    ) -> Template:
-        """The template after learning from this frame, in proportion to `trust` [B], from 0 to 1."""
+    def adapt(self, template: Template, evidence: Evidence, assessment: Any, trust: Tensor) -> Template:
+        """The template after learning from this frame and the model's own `assessment` of it.
+
+        It learns in proportion to `trust` [B], from 0 to 1.
+        """
         return template
 
     def signature(self, template: Template) -> Tensor | None:

@@ -1,122 +1,134 @@
 """The default appearance model: a periphery, a fovea, and a judgement of whether the target is there."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import grid_sample
 
-from gazesim.appearance import colour
 from gazesim.appearance.base import AppearanceModel, Assessment, Evidence, Match, Survey
-from gazesim.appearance.features import CellFeatures
-from gazesim.appearance.fovea import Fovea, FoveaTemplate
+from gazesim.appearance.colour import ColourModel, overlap, ownership
+from gazesim.appearance.confidence import Confidence
+from gazesim.appearance.features import CellFeatures, Cells, convolution_filters
+from gazesim.appearance.fovea import Fixation, Fovea, FoveaTemplate
 from gazesim.appearance.periphery import Periphery, PeripheryTemplate
 from gazesim.appearance.rbm import PATCH_RBM, FactoredRBM
 from gazesim.data.frames import Frames
-from gazesim.errors import InputError
-from gazesim.geometry import to_own
-
-MIN_CELLS, MAX_CELLS = 8, 128
-
-# Confidence is logistic in five cues and in what is usual for this target. The cues are the filter's score,
-# colour's score, the overlap of the colour histograms, and the fovea's likeness to the last frame and to its
-# mean. scripts/fit_confidence.py fits the weights.
-CUE_WEIGHTS = (7.8, 5.4, 4.5, 1.6, 1.5)
-USUAL_WEIGHTS = (-1.1, 1.6, -3.4, -5.3, 6.1)
-BIAS = -5.5
-# What is taken as usual at first, with the weight of this many frames. It is modest, because the first frames
-# match their own template better than any later ones will.
-FIRST_USUAL, FIRST_FRAMES = (0.3, 0.5, 0.6, 0.3, 0.3), 5
-USUAL_RATE = 0.05
-# Surroundings whose colours overlap the last frame's by less than this are another scene.
-CUT_OVERLAP = 0.6
+from gazesim.geometry import enlarged, to_own
+from gazesim.lowlevel import sqrt
+from gazesim.settings import Part, subpart, weights
 
 
 class CorrelationTemplate(NamedTuple):
     periphery: PeripheryTemplate
     fovea: FoveaTemplate
-    surroundings: Tensor  # [B, BINS]: their histogram on the last frame
+    histograms: Tensor  # [B, 2, H]: of the target and of its surroundings
+    odds: Tensor  # [B, H], from the histograms
     usual: Tensor  # [B, 5]: the cues, averaged over trusted frames
     frames: Tensor  # [B, 1]: how many those are
 
 
-class Findings(NamedTuple):
+@dataclass(frozen=True)
+class Glance(Survey):
+    spectrum: Tensor
+    bins: Tensor
+    scores: Tensor  # [B, 2, G, G]: the filter's and colour's
+
+
+@dataclass(frozen=True)
+class FoveaMatch(Match):
+    fixation: Fixation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings(Assessment):
     offset: Tensor  # [B, 2]: the estimate, in the periphery's own coordinates
     histograms: Tensor
-    cues: Tensor  # [B, 5]
+    # [B, 5]: the filter's score, colour's, the overlap of the colour histograms, and the fovea's likeness to
+    # the last frame and to its mean
+    cues: Tensor
 
 
-class CorrelationModel(AppearanceModel[CorrelationTemplate]):
-    """Learns a target online, against its background, on the filters of a factored RBM.
+class CorrelationModel(Part, AppearanceModel[CorrelationTemplate]):
+    """Learns a target online, against its background, on the filters of a factored RBM."""
 
-    Args:
-        rbm: a `FactoredRBM` on grey patches, or its file as `gazesim train` writes it.
-        periphery, fovea: the even number of cells across each window.
-    """
+    rbm: FactoredRBM | str | Path | None = weights(None, "A file from `gazesim train`; null for the shipped.")
+    features: CellFeatures = subpart(CellFeatures, "What a window's cells hold.")
+    colour: ColourModel = subpart(ColourModel, "Which colours are the target's.")
+    periphery: Periphery = subpart(Periphery, "The wide window, which finds the target.")
+    fovea: Fovea = subpart(Fovea, "The close window, which measures its pose.")
+    confidence: Confidence = subpart(Confidence, "Whether the box is on the target.")
 
-    weights: Tensor
-    first_usual: Tensor
-
-    def __init__(
-        self, rbm: FactoredRBM | str | Path = PATCH_RBM, periphery: int = 32, fovea: int = 18
-    ) -> None:
-        super().__init__()
-        for cells in (periphery, fovea):
-            if not isinstance(cells, int) or cells % 2 or not MIN_CELLS <= cells <= MAX_CELLS:
-                raise InputError(
-                    f"A window is an even number of cells from {MIN_CELLS} to {MAX_CELLS}, not {cells}."
-                )
-        features = CellFeatures(rbm if isinstance(rbm, FactoredRBM) else FactoredRBM.load(rbm))
-        self.periphery, self.fovea = Periphery(features, periphery), Fovea(features, fovea)
-        self.register_buffer("weights", torch.tensor(CUE_WEIGHTS + USUAL_WEIGHTS))
-        self.register_buffer("first_usual", torch.tensor(FIRST_USUAL))
+    def setup(self) -> None:
+        rbm = self.rbm if isinstance(self.rbm, FactoredRBM) else FactoredRBM.load(self.rbm or PATCH_RBM)
+        self.filters = nn.Buffer(convolution_filters(rbm))
 
     def init(self, frames: Frames, poses: Tensor) -> CorrelationTemplate:
-        periphery = self.periphery.init(frames, poses)
-        fovea = self.fovea.init(frames, poses, periphery.odds)
-        usual = self.first_usual.repeat(len(poses), 1)
-        return CorrelationTemplate(
-            periphery, fovea, periphery.histograms[:, 1], usual, torch.full_like(usual[:, :1], FIRST_FRAMES)
-        )
+        reach = self.periphery.reach(poses)
+        cells, bins = self._see(frames, self.periphery.region(poses, reach), self.periphery.cells)
+        histograms = self.colour.count(bins, self.periphery.places(reach, torch.zeros_like(reach)))
+        odds = self.colour.odds(histograms)
+        periphery = self.periphery.init(reach, self.periphery.spectrum(cells, ownership(odds, bins, cells)))
+        fovea = self.fovea.init(self._view(frames, poses, odds), poses)
+        usual = self.confidence.first_usual.repeat(len(poses), 1)
+        seen = torch.full_like(usual[:, :1], self.confidence.first_frames)
+        return CorrelationTemplate(periphery, fovea, histograms, odds, usual, seen)
 
-    def survey(self, template: CorrelationTemplate, frames: Frames, poses: Tensor) -> Survey:
-        glance = self.periphery.glance(template.periphery, frames, poses)
-        return Survey(glance.log_likelihood(), glance)
+    def survey(self, template: CorrelationTemplate, frames: Frames, poses: Tensor) -> Glance:
+        region = self.periphery.region(poses, template.periphery.reach)
+        cells, bins = self._see(frames, region, self.periphery.cells)
+        owned = ownership(template.odds, bins, cells)
+        spectrum = self.periphery.spectrum(cells, owned)
+        scores = self.periphery.scores(template.periphery, spectrum, owned)
+        return Glance(self.periphery.log_likelihood(scores, region), spectrum, bins, scores)
 
     def match(
         self, template: CorrelationTemplate, frames: Frames, particles: Tensor, centre: Tensor, gazes: Tensor
-    ) -> Match:
-        fixation = self.fovea.fixate(template.fovea, frames, centre, template.periphery.odds)
-        return Match(self.fovea.log_likelihood(template.fovea, fixation, particles, gazes), fixation)
+    ) -> FoveaMatch:
+        fixation = self.fovea.fixate(template.fovea, self._view(frames, centre, template.odds), centre)
+        return FoveaMatch(self.fovea.log_likelihood(template.fovea, fixation, particles, gazes), fixation)
 
-    def assess(self, template: CorrelationTemplate, frames: Frames, evidence: Evidence) -> Assessment:
-        assert evidence.survey is not None
-        glance, fixation = evidence.survey.detail, evidence.match.detail
-        offset = to_own(evidence.pose[:, None, :2], glance.region)
-        scores = grid_sample(glance.scores, offset[:, None], align_corners=False).flatten(1)
-        histograms = self.periphery.histograms(template.periphery, glance, offset[:, 0])
-        overlap = colour.overlap(histograms[:, :1], template.periphery.histograms[:, :1])
-        cues = torch.cat([scores, overlap, self.fovea.likeness(template.fovea, fixation)], -1)
-        confidence = (torch.cat([cues, template.usual], -1) @ self.weights + BIAS).sigmoid()
-        cut = colour.overlap(histograms[:, 1], template.surroundings) < CUT_OVERLAP
+    def assess(
+        self, template: CorrelationTemplate, frames: Frames, evidence: Evidence[Glance, FoveaMatch]
+    ) -> Findings:
+        glance, fixation = evidence.survey, evidence.match.fixation
+        offset = to_own(evidence.pose[:, None, :2], glance.log_likelihood.region)[:, 0]
+        scores = grid_sample(glance.scores, offset[:, None, None], align_corners=False).flatten(1)
+        histograms = self.colour.count(glance.bins, self.periphery.places(template.periphery.reach, offset))
+        likeness = self.fovea.likeness(template.fovea, fixation, slice(2 * len(self.filters)))
+        cues = torch.cat([scores, overlap(histograms[:, :1], template.histograms[:, :1]), likeness], -1)
         rewards = self.fovea.rewards(fixation, evidence.gazes, evidence.pose)
-        return Assessment(confidence, rewards, Findings(offset[:, 0], histograms, cues), cut)
+        confidence = self.confidence(cues, template.usual)
+        return Findings(confidence, rewards, offset=offset, histograms=histograms, cues=cues)
 
     def adapt(
-        self, template: CorrelationTemplate, evidence: Evidence, assessment: Assessment, trust: Tensor
+        self,
+        template: CorrelationTemplate,
+        evidence: Evidence[Glance, FoveaMatch],
+        assessment: Findings,
+        trust: Tensor,
     ) -> CorrelationTemplate:
-        assert evidence.survey is not None
-        offset, histograms, cues = assessment.detail
+        spectrum, usual_score = evidence.survey.spectrum, template.usual[:, 0]
+        histograms = template.histograms.lerp(assessment.histograms, self.colour.rate * trust.view(-1, 1, 1))
+        share = trust[:, None] * template.frames.reciprocal().clamp(min=self.confidence.rate)
         return CorrelationTemplate(
-            self.periphery.adapt(
-                template.periphery, evidence.survey.detail, offset, histograms, trust, template.usual[:, 0]
-            ),
-            self.fovea.adapt(template.fovea, evidence.match.detail, trust),
-            histograms[:, 1],
-            template.usual.lerp(cues, trust[:, None] * template.frames.reciprocal().clamp(min=USUAL_RATE)),
+            self.periphery.adapt(template.periphery, spectrum, assessment.offset, trust, usual_score),
+            self.fovea.adapt(template.fovea, evidence.match.fixation, trust),
+            histograms,
+            self.colour.odds(histograms),
+            template.usual.lerp(assessment.cues, share),
             template.frames + trust[:, None],
         )
 
     def signature(self, template: CorrelationTemplate) -> Tensor:
-        return template.periphery.histograms[:, 0].rsqrt().reciprocal_()
+        return sqrt(template.histograms[:, 0])
+
+    def _see(self, frames: Frames, region: Tensor, count: int) -> tuple[Cells, Tensor]:
+        cells = self.features(frames, region, count, self.filters)
+        return cells, self.colour.bins(cells)
+
+    def _view(self, frames: Frames, poses: Tensor, odds: Tensor) -> Tensor:
+        cells, bins = self._see(frames, enlarged(poses, self.fovea.reach), self.fovea.cells)
+        return self.fovea.view(cells, ownership(odds, bins, cells))

@@ -10,12 +10,16 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, conv2d, normalize
+from torch.nn.functional import avg_pool2d, normalize
 
 from gazesim.appearance.rbm import FactoredRBM
+from gazesim.data.frames import Frames
+from gazesim.data.windows import sample_windows
 from gazesim.errors import InputError
+from gazesim.geometry import enlarged
+from gazesim.lowlevel import cell_sums, pooled_responses, three_quarters_power
+from gazesim.settings import Part, setting
 
-CELL = 3  # pixels across a cell
 # Rows: brightness, red against green, and yellow against blue.
 OPPONENTS = ((1 / 3, 1 / 3, 1 / 3), (1, -1, 0), (0.5, 0.5, -1))
 # Black, grey, white, red, green, blue, yellow, brown, skin and purple.
@@ -24,22 +28,15 @@ PALETTE = (
     *((0.2, 0.3, 0.75), (0.85, 0.8, 0.2), (0.5, 0.33, 0.2), (0.9, 0.62, 0.5), (0.5, 0.25, 0.6)),
 )
 
-# Tuned; see docs/tracker.md.
-CONTRAST_FLOOR = 0.06  # below this, responses are noise and are not amplified
-CLIP = 0.55  # the most that one channel may take of a cell's unit length
-UNORIENTED_CUT = 0.7  # the share removed of what all channels have in common
-BRIGHTNESS_WEIGHT = 0.45
-CHROMA_WEIGHT = 1.9
-PALETTE_WEIGHT = 0.25
-PALETTE_SHARPNESS = 4.4
-
 
 class Cells(NamedTuple):
     """What a window of G x G cells holds."""
 
+    region: Tensor  # [B, 5]
     structure: Tensor  # [B, 2F, G, G]: each filter's positive and negative response
     colour: Tensor  # [B, 13, G, G]: opponent colours, and closeness to each colour of the palette
     contrast: Tensor  # [B, 1, G, G]: the squared length of `structure` before it was normalised
+    corners: Tensor  # [B, 3, 4, G * G]: RGB of each cell's corner pixels, from 0 to 255
 
     def stacked(self, extra: Tensor) -> Tensor:
         """All channels [B, C, G, G], with `extra` [B, 1, G, G] last, each less its mean over the window."""
@@ -47,67 +44,57 @@ class Cells(NamedTuple):
         return channels.sub_(channels.mean((2, 3), keepdim=True))
 
 
-class CellFeatures(nn.Module):
-    """Turns RGB windows, which have `border` spare pixels on each side, into `Cells`."""
+def convolution_filters(rbm: FactoredRBM) -> Tensor:
+    """The machine's filters [F, 1, h, h], for images that hold R + G + B from 0 to 765."""
+    filters = rbm.pixel_filters()
+    side = math.isqrt(filters.shape[1])
+    if side**2 != filters.shape[1] or side % 2 == 0:
+        raise InputError(f"The RBM needs grey, square patches of odd size, not {filters.shape[1]} inputs.")
+    return normalize(filters.detach()).view(-1, 1, side, side) / 765
 
-    filters: Tensor
-    column_mean: Tensor
-    colours: Tensor
-    offsets: Tensor
 
-    def __init__(self, rbm: FactoredRBM) -> None:
-        super().__init__()
-        filters = rbm.pixel_filters()
-        side = math.isqrt(filters.shape[1])
-        if side**2 != filters.shape[1] or side % 2 == 0:
-            raise InputError(
-                f"The RBM needs grey, square patches of odd size, not {filters.shape[1]} inputs."
-            )
-        self.border = side // 2
-        self.structure_channels = 2 * len(filters)
-        # The input is R + G + B from 0 to 765.
-        self.register_buffer("filters", normalize(filters).view(-1, side, side, 1) / 765)
-        self.register_buffer("column_mean", torch.eye(len(filters)).repeat(1, CELL) / CELL**2)
+class CellFeatures(Part):
+    """Turns a region of a frame into `Cells`."""
+
+    cell: int = setting(3, "Pixels of the window across a cell.", 2, 8)
+    oversampling: float = setting(1.3, "Frame pixels read for each pixel of the window, along an axis.", 1, 4)
+    contrast_floor: float = setting(0.06, "Weaker responses are noise, and are not amplified.", strict=True)
+    clip: float = setting(0.55, "The most that one channel may take of a cell's unit length.")
+    unoriented_cut: float = setting(0.7, "The share removed of what all edge channels have in common.", 0, 1)
+    brightness_weight: float = setting(0.45, "The weight of the brightness channel, beside the edges.")
+    chroma_weight: float = setting(1.9, "The weight of the two opponent colours.")
+    palette_weight: float = setting(0.25, "The weight of the ten named colours.")
+    palette_sharpness: float = setting(4.4, "How sharply a cell is assigned to its nearest named colour.")
+
+    def setup(self) -> None:
         opponents = torch.tensor(OPPONENTS)
         palette = torch.tensor(PALETTE) @ opponents.T
-        weights = torch.tensor([BRIGHTNESS_WEIGHT, CHROMA_WEIGHT, CHROMA_WEIGHT]).diag()
-        self.register_buffer(
-            "colours", torch.cat([weights, 2 * PALETTE_SHARPNESS * palette]) @ opponents / (255 * CELL**2)
-        )
-        self.register_buffer("offsets", -PALETTE_SHARPNESS * palette.square().sum(1, keepdim=True))
+        weights = torch.tensor([self.brightness_weight, self.chroma_weight, self.chroma_weight]).diag()
+        # -s |c - p|^2 is 2 s p . c - s |p|^2 up to a constant, so one product gives all colour channels.
+        colours = torch.cat([weights, 2 * self.palette_sharpness * palette]) @ opponents
+        self.colours = nn.Buffer(colours / (255 * self.cell**2), persistent=False)
+        offsets = -self.palette_sharpness * palette.square().sum(1, keepdim=True)
+        self.offsets = nn.Buffer(offsets, persistent=False)
 
-    def inside(self, window: Tensor) -> Tensor:
-        """The window without its border."""
-        size = window.shape[-1] - self.border
-        return window[..., self.border : size, self.border : size]
+    def forward(self, frames: Frames, region: Tensor, cells: int, filters: Tensor) -> Cells:
+        """The `cells` x `cells` that tile `region` [B, 5], seen through `filters` [F, 1, h, h]."""
+        size, border = cells * self.cell, filters.shape[-1] // 2
+        side = size + 2 * border
+        source = 2 * round(self.oversampling * side / 2)
+        window = sample_windows(frames, enlarged(region, side / size), side, source)
+        inside = window[..., border : border + size, border : border + size]
 
-    def forward(self, window: Tensor) -> Cells:
-        # Channels-last filters give channels-last responses, without a reordering on either side.
-        responses = conv2d(window.sum(1, keepdim=True), self.filters.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        signed, unsigned = self._pool(responses), self._pool(responses.abs_())
+        signed, unsigned = pooled_responses(window.sum(1, keepdim=True), filters, self.cell)
         structure = torch.cat([unsigned + signed, unsigned - signed], 1)
         contrast = structure.square().sum(1, keepdim=True)
         nearby = avg_pool2d(contrast, 3, 1, 1, count_include_pad=False)
-        structure.mul_(nearby.add_(CONTRAST_FLOOR**2).rsqrt_()).clamp_(0, CLIP)
-        # The power 3/4, which lets weak edges count. rsqrt is much faster than sqrt or pow.
-        inverse_root = structure.add_(1e-12).rsqrt_()
-        structure = inverse_root.rsqrt().div_(inverse_root)
-        structure.sub_(structure.mean(1, keepdim=True), alpha=UNORIENTED_CUT)
+        structure = (structure * (nearby + self.contrast_floor**2).rsqrt()).clamp_(0, self.clip)
+        structure = three_quarters_power(structure)  # which lets weak edges count
+        structure -= self.unoriented_cut * structure.mean(1, keepdim=True)
 
-        mean_colour = _add_up(_add_up(self.inside(window), 2), 3).flatten(2)
-        opponent, closeness = (self.colours @ mean_colour).tensor_split([3], 1)
-        colour = torch.cat([opponent, (closeness + self.offsets).softmax(1) * PALETTE_WEIGHT], 1)
-        return Cells(structure, colour.unflatten(2, structure.shape[2:]), contrast)
-
-    def _pool(self, responses: Tensor) -> Tensor:
-        """Cell means [B, F, G, G] of `responses` [B, S, S, F], several times faster than avg_pool2d."""
-        rows = _add_up(responses, 1)
-        batch, cells = rows.shape[:2]
-        columns = rows.reshape(batch, cells * cells, -1).mT
-        return (self.column_mean.expand(batch, -1, -1) @ columns).view(batch, -1, cells, cells)
-
-
-def _add_up(pixels: Tensor, axis: int) -> Tensor:
-    """Sums over each cell's pixels along one axis."""
-    first, second, third = pixels.unflatten(axis, (-1, CELL)).unbind(axis + 1)
-    return (first + second).add_(third)
+        opponent, closeness = (self.colours @ cell_sums(inside, self.cell).flatten(2)).tensor_split([3], 1)
+        colour = torch.cat([opponent, (closeness + self.offsets).softmax(1) * self.palette_weight], 1)
+        ends = slice(None, None, self.cell - 1)
+        corners = inside.view(-1, 3, cells, self.cell, cells, self.cell)[:, :, :, ends, :, ends]
+        corners = corners.permute(0, 1, 3, 5, 2, 4).reshape(-1, 3, 4, cells**2)
+        return Cells(region, structure, colour.unflatten(2, (cells, cells)), contrast, corners)

@@ -4,34 +4,15 @@ It compares the window's features with a template as Lucas and Kanade do. For a 
 difference is quadratic, p^T H p - 2 b^T p, which scores any number of particles at the cost of one window.
 """
 
-import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.linalg import inv_ex, vecdot
 
-from gazesim.appearance import colour
-from gazesim.appearance.features import CELL, CellFeatures
-from gazesim.appearance.windows import sample_window
-from gazesim.data.frames import Frames
+from gazesim.appearance.features import Cells
 from gazesim.geometry import cell_grid, to_frame, to_own
-
-# Keeps H invertible on a blank window, and the step within the range where the quadratic holds.
-RIDGE, LARGEST_STEP = 1e-3, 0.2
-
-# Tuned; see docs/tracker.md. Lengths are in half-boxes.
-REACH = 1.54  # of the window
-BODY = 1.3  # cells farther out than this count for little
-GAZE_RANGE = 0.8  # a gaze at the box's edge is centred this far out
-GAZE_WIDTH, GAZE_FLOOR = 1.0, 0.4  # the Gaussian around the gaze, and the weight everywhere
-PART_WIDTH = 0.5  # of the part whose answer earns the gaze its reward
-TOLERANCE = 0.1  # the error in that answer that costs 40% of the reward
-OWNERSHIP_WEIGHT = 0.8  # of colour, as a channel
-RATE = 0.03  # of learning, per frame
-LAST_SHARE, FIRST_SHARE = 0.2, 0.3  # of the template, beside the running mean
-POSITION_PRECISION, SHAPE_PRECISION = 1000.0, 1200.0
-ASPECT_PRECISION, ANGLE_PRECISION = 20.0, 12.0  # pull the box towards its first aspect, and upright
+from gazesim.settings import Part, setting
 
 
 class FoveaTemplate(NamedTuple):
@@ -51,24 +32,34 @@ class Fixation(NamedTuple):
     stiffness: Tensor  # [B, 3, M']: each cell's H, as xx, xy and yy
 
 
-class Fovea(nn.Module):
-    """A window of `cells` x `cells` that turns and stretches with the target."""
+class Fovea(Part):
+    """A window that turns and stretches with the target. Lengths are in half-boxes."""
 
-    points: Tensor
-    body: Tensor
-    widening: Tensor
-    to_gradient: Tensor
-    to_hessian: Tensor
-    to_affine: Tensor
-    ridge: Tensor
+    cells: int = setting(18, "Cells across the window.", 8, 128)
+    reach: float = setting(1.54, "How far the window reaches from the centre.", 0.5, 5)
+    body: float = setting(1.3, "Cells farther out than this count for little.", strict=True)
+    gaze_range: float = setting(0.8, "A gaze at the box's edge is centred this far out.")
+    gaze_width: float = setting(1.0, "The width of the Gaussian weight around the gaze.", strict=True)
+    gaze_floor: float = setting(0.4, "The weight that every cell has, wherever the gaze is.")
+    part_width: float = setting(0.5, "The width of the part whose answer earns the reward.", strict=True)
+    tolerance: float = setting(0.1, "The error in that answer that costs 40% of the reward.", strict=True)
+    ownership_weight: float = setting(0.8, "The weight of colour ownership, as a channel.")
+    rate: float = setting(0.03, "The share of the running mean that a trusted frame replaces.", 0, 1)
+    last_share: float = setting(0.2, "The last frame's share of the template, beside that mean.", 0, 1)
+    first_share: float = setting(0.3, "The first frame's share.", 0, 1)
+    position_precision: float = setting(1000.0, "How sharply the fovea scores position.")
+    shape_precision: float = setting(1200.0, "How sharply it scores size, aspect and angle.")
+    aspect_precision: float = setting(20.0, "The pull towards the box's first aspect.")
+    angle_precision: float = setting(12.0, "The pull towards upright.")
+    ridge: float = setting(1e-3, "Keeps H invertible on a blank window.", strict=True)
+    largest_step: float = setting(0.2, "The largest warp for which the quadratic is believed.")
 
-    def __init__(self, features: CellFeatures, cells: int) -> None:
-        super().__init__()
-        self.features, self.cells = features, cells
+    def setup(self) -> None:
+        cells = self.cells
         # Inner cells are a run of the flattened window, so their neighbours are the same run, shifted.
         self.inner = slice(cells, -cells)
-        points = cell_grid(cells)[self.inner] * REACH
-        body = (-(points / BODY).pow(4).sum(-1)).exp() * (points[:, 0].abs() < points[:, 0].max())
+        points = cell_grid(cells)[self.inner] * self.reach
+        body = (-(points / self.body).pow(4).sum(-1)).exp() * (points[:, 0].abs() < points[:, 0].max())
         # An affine warp moves the cell at (x, y) by (p0 + p1 x + p2 y, p3 + p4 x + p5 y).
         basis = nn.functional.pad(points, (1, 0), value=1)
         along_x, along_y = nn.functional.pad(basis, (0, 3)), nn.functional.pad(basis, (3, 0))
@@ -79,27 +70,24 @@ class Fovea(nn.Module):
         to_affine = torch.zeros(3, 6, 5)
         to_affine[0, [0, 3, 1, 5], [0, 1, 2, 3]] = 1
         to_affine[1, 2, 4], to_affine[2, 4, 4] = -1, 1
-        tables = {
-            "points": points.T.contiguous(),
-            "body": body,
-            "widening": torch.tensor([0, 0, 1, 1, 0]) * math.log(REACH),
-            "to_gradient": torch.cat([along_x, along_y]),
-            "to_hessian": torch.cat([xx, xy + xy.mT, yy]).flatten(1),
-            "to_affine": to_affine,
-            "ridge": RIDGE * torch.eye(5),
-        }
-        for name, table in tables.items():
-            self.register_buffer(name, table)
+        self.points = nn.Buffer(points.T.contiguous(), persistent=False)
+        self.in_body = nn.Buffer(body, persistent=False)
+        self.to_gradient = nn.Buffer(torch.cat([along_x, along_y]), persistent=False)
+        self.to_hessian = nn.Buffer(torch.cat([xx, xy + xy.mT, yy]).flatten(1), persistent=False)
+        self.to_affine = nn.Buffer(to_affine, persistent=False)
+        self.damping = nn.Buffer(self.ridge * torch.eye(5), persistent=False)
 
-    def init(self, frames: Frames, poses: Tensor, odds: Tensor) -> FoveaTemplate:
-        """Learn the targets at `poses` [B, 5], whose colours have the given `odds`."""
-        view = self._see(frames, poses, odds)
+    def view(self, cells: Cells, ownership: Tensor) -> Tensor:
+        """The features [B, C, M] of the window's M cells, row by row."""
+        return cells.stacked(self.ownership_weight * ownership).flatten(2)
+
+    def init(self, view: Tensor, poses: Tensor) -> FoveaTemplate:
+        """Learn the `view` of the targets at `poses` [B, 5]."""
         return FoveaTemplate(view, view, view, poses[:, 2:3] - poses[:, 3:4])
 
-    def fixate(self, template: FoveaTemplate, frames: Frames, centre: Tensor, odds: Tensor) -> Fixation:
-        """Compare the window at `centre` [B, 5] with the template, cell by cell."""
-        view = self._see(frames, centre, odds)
-        whole = template.mean.lerp(template.last, LAST_SHARE).lerp_(template.first, FIRST_SHARE)
+    def fixate(self, template: FoveaTemplate, view: Tensor, centre: Tensor) -> Fixation:
+        """Compare the `view` at `centre` [B, 5] with the template, cell by cell."""
+        whole = template.mean.lerp(template.last, self.last_share).lerp_(template.first, self.first_share)
         expected, seen, row = whole[..., self.inner], view[..., self.inner], self.cells
         dx = whole[..., row + 1 : 1 - row] - whole[..., row - 1 : -1 - row]
         dy = whole[..., 2 * row :] - whole[..., : -2 * row]
@@ -116,15 +104,15 @@ class Fovea(nn.Module):
         ]
         sums = torch.stack([vecdot(first, second, dim=1) for first, second in pairs], 1)
         similarity = sums[:, 0] * (sums[:, 1] * sums[:, 2] + 1e-6).rsqrt()
-        # dx and dy span two cells, of 2 REACH / cells each.
-        return Fixation(centre, view, similarity, sums[:, 3:5] * (4 * REACH / row), sums[:, 5:])
+        # dx and dy span two cells, of 2 reach / cells each.
+        return Fixation(centre, view, similarity, sums[:, 3:5] * (4 * self.reach / row), sums[:, 5:])
 
     def log_likelihood(
         self, template: FoveaTemplate, fixation: Fixation, particles: Tensor, gazes: Tensor
     ) -> Tensor:
         """The score [B, K, N] of the poses `particles` [B, N, 5] from each of `gazes` [B, K, 2]."""
         centre, _, similarity, pull, stiffness = fixation
-        weights = self.body * (self._around(gazes, GAZE_WIDTH) + GAZE_FLOOR)
+        weights = self.in_body * (self._around(gazes, self.gaze_width) + self.gaze_floor)
         # Cells that do not look like the template are occluded or background, and get no say.
         believed = weights * similarity.clamp(min=0.02)[:, None]
         texture = weights @ (stiffness[:, 0] + stiffness[:, 2])[..., None] / 2 + 1e-6
@@ -132,10 +120,10 @@ class Fovea(nn.Module):
         aspect = (centre[:, 3] - centre[:, 2]).exp().view(-1, 1, 1, 1)
         to_affine = self.to_affine[0] + self.to_affine[1] * aspect + self.to_affine[2] / aspect
         hessian = ((scaled * stiffness[:, None]).flatten(2) @ self.to_hessian).unflatten(-1, (6, 6))
-        hessian = to_affine.mT @ hessian @ to_affine + self.ridge
+        hessian = to_affine.mT @ hessian @ to_affine + self.damping
         gradient = ((scaled * pull[:, None]).flatten(2) @ self.to_gradient)[:, :, None] @ to_affine
         covariance = inv_ex(hessian).inverse
-        step = (gradient @ covariance).clamp(-LARGEST_STEP, LARGEST_STEP)
+        step = (gradient @ covariance).clamp(-self.largest_step, self.largest_step)
 
         # Position and shape are scored apart: the particles lie far more densely in shape than in position.
         moved = to_own(particles[..., :2], centre)[:, None] - step[..., :2]
@@ -144,12 +132,14 @@ class Fovea(nn.Module):
         shape_error = vecdot(reshaped @ inv_ex(covariance[..., 2:, 2:]).inverse, reshaped)
         match = (believed.sum(-1, keepdim=True) / weights.sum(-1, keepdim=True)).clamp(0.05, 0.95)
         # A Student-t for position, so that a particle far from this window is doubted but not ruled out.
-        score = -2 * (position_error * (POSITION_PRECISION / 4)).log1p()
-        score = score.addcmul_((match / (1 - match)).sqrt(), shape_error, value=-SHAPE_PRECISION / 2)
+        score = -2 * (position_error * (self.position_precision / 4)).log1p()
+        score = score.addcmul_((match / (1 - match)).sqrt(), shape_error, value=-self.shape_precision / 2)
         stretch = particles[..., 2] - particles[..., 3] - template.aspect
         return (
             score
-            + (ANGLE_PRECISION * particles[..., 4].cos() - ASPECT_PRECISION / 2 * stretch.square())[:, None]
+            + (self.angle_precision * particles[..., 4].cos() - self.aspect_precision / 2 * stretch.square())[
+                :, None
+            ]
         )
 
     def rewards(self, fixation: Fixation, gazes: Tensor, pose: Tensor) -> Tensor:
@@ -157,20 +147,19 @@ class Fovea(nn.Module):
 
         A sharp answer in the wrong place, such as an occluder gives, earns nothing.
         """
-        part = self._around(gazes, PART_WIDTH) * (self.body > 0)
+        part = self._around(gazes, self.part_width) * (self.in_body > 0)
         answer = (part @ fixation.pull.mT) / (part @ fixation.stiffness[:, ::2].mT + 1e-3)
-        spots = gazes * GAZE_RANGE
+        spots = gazes * self.gaze_range
         error = to_own(to_frame(spots, pose), fixation.centre) - spots - answer
         match = (part @ fixation.similarity[..., None])[..., 0] / part.sum(-1)
-        return match.clamp(0, 1) * (vecdot(error, error) / (-2 * TOLERANCE**2)).clamp(min=-20).exp()
+        return match.clamp(0, 1) * (vecdot(error, error) / (-2 * self.tolerance**2)).clamp(min=-20).exp()
 
-    def likeness(self, template: FoveaTemplate, fixation: Fixation) -> Tensor:
-        """The correlation [B, 2] of the window's edges with the last frame's and with their running mean."""
-        edges = slice(self.features.structure_channels)
+    def likeness(self, template: FoveaTemplate, fixation: Fixation, edges: slice) -> Tensor:
+        """The correlation [B, 2] of the channels `edges` with the last frame's and with their mean."""
         seen = fixation.view[:, None, edges, self.inner]
         known = torch.stack([view[:, edges, self.inner] for view in (template.last, template.mean)], 1)
         both, own, theirs = (
-            vecdot(a, b, dim=2) @ self.body for a, b in [(seen, known), (seen, seen), (known, known)]
+            vecdot(a, b, dim=2) @ self.in_body for a, b in [(seen, known), (seen, seen), (known, known)]
         )
         return both * (own * theirs + 1e-6).rsqrt()
 
@@ -178,15 +167,10 @@ class Fovea(nn.Module):
         """Learn the window, in proportion to `trust` [B]."""
         rate = trust.view(-1, 1, 1)
         return template._replace(
-            mean=template.mean.lerp(fixation.view, RATE * rate), last=template.last.lerp(fixation.view, rate)
+            mean=template.mean.lerp(fixation.view, self.rate * rate),
+            last=template.last.lerp(fixation.view, rate),
         )
-
-    def _see(self, frames: Frames, poses: Tensor, odds: Tensor) -> Tensor:
-        window = sample_window(frames, poses + self.widening, self.cells * CELL, self.features.border)
-        cells = self.features(window)
-        ownership = colour.ownership(odds, colour.to_bins(self.features.inside(window), cells), cells)
-        return cells.stacked(OWNERSHIP_WEIGHT * ownership).flatten(2)
 
     def _around(self, gazes: Tensor, width: float) -> Tensor:
         """A Gaussian [B, K, M'] over the cells."""
-        return ((self.points - gazes[..., None] * GAZE_RANGE).square().sum(2) / (-2 * width**2)).exp()
+        return ((self.points - gazes[..., None] * self.gaze_range).square().sum(2) / (-2 * width**2)).exp()

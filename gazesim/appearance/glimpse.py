@@ -1,11 +1,11 @@
 """The gaze paper's appearance model: RBM features of one glimpse, compared with a fixed template's."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
 
 from gazesim.appearance.base import AppearanceModel, Assessment, Evidence, Match
 from gazesim.appearance.glimpse_sensor import (
@@ -18,19 +18,17 @@ from gazesim.appearance.glimpse_sensor import (
 )
 from gazesim.appearance.rbm import RBM, BinaryRBM
 from gazesim.data.frames import Frames
-from gazesim.data.store import SHIPPED_WEIGHTS
 from gazesim.errors import InputError
+from gazesim.files.store import SHIPPED_WEIGHTS
 from gazesim.geometry import cell_grid
+from gazesim.lowlevel import sigmoid_linear
+from gazesim.settings import Part, setting, weights
 
 DIGIT_RBMS = {kind: SHIPPED_WEIGHTS / f"digit_{kind}_rbm.safetensors" for kind in ("binary", "factored")}
 # The authors use 200. These machines' features differ more between glimpses, and with these values they lost
 # the fewest tracks of training digits.
 SHARPNESS = {"BinaryRBM": 25.0, "FactoredRBM": 100.0}
-# A faint target, such as a face, gets up to MOST_GAIN times more, so that being off by PROBE_SHIFT units
-# costs it LEAST_COST in log weight: a little less than on the faintest digits.
-PROBE_SHIFT, LEAST_COST, MOST_GAIN = 3, 3.0, 16
 TINY = 1e-6  # The distance between equal glimpses, which is rounding alone.
-REACH = 18  # Particles are scored this many units from their centre: most of a box, and far beyond a step.
 # Glimpses that a CPU takes at once. More would need fresh memory on every frame, which is slow.
 CPU_GLIMPSES = 2500
 
@@ -43,44 +41,48 @@ class GlimpseTemplate(NamedTuple):
     sharpness: Tensor  # [B, 1, 1]
 
 
-class GlimpseDetail(NamedTuple):
+@dataclass(frozen=True)
+class GlimpseMatch(Match):
     window: Window
     distance: Tensor  # [B, K, N]: 1 less the Bhattacharyya coefficient
 
 
-class GlimpseModel(AppearanceModel[Any]):
+class GlimpseModel(Part, AppearanceModel[Any]):
     """log weight = `sharpness` (sum_j sqrt(p_j q_j) - 1), where p and q are the hidden probabilities, scaled
     to sum to 1, of the same glimpse of a particle's box and of the template. Boxes are taken as upright.
-
-    `rbm` is "binary" or "factored" for the shipped digit machines, a machine, or its file. Without a
-    `sharpness`, each target gets one that suits the machine and its own contrast.
     """
 
-    def __init__(self, rbm: RBM | str | Path = "binary", sharpness: float | None = None) -> None:
-        super().__init__()
-        self.rbm = (rbm if isinstance(rbm, RBM) else RBM.load(DIGIT_RBMS.get(str(rbm), rbm))).requires_grad_(
-            False
-        )
-        if (inputs := self.rbm.sizes["inputs"]) != GLIMPSE_SIZE:
+    rbm: RBM | str | Path = weights("binary", "`binary` or `factored` for the shipped digit RBMs, or a file.")
+    sharpness: float | None = setting(None, "Without one, each target's suits its contrast.", strict=True)
+    probe_shift: float = setting(3.0, "A faint target is sharpened until being this many units off")
+    least_cost: float = setting(3.0, "costs this much log weight: a little less than on the faintest digits.")
+    most_gain: float = setting(16.0, "The most by which it is sharpened.", 1)
+    reach: int = setting(18, "Particles are scored this many units from their centre; a box is 20.", 1, 100)
+
+    def setup(self) -> None:
+        rbm = self.rbm if isinstance(self.rbm, RBM) else RBM.load(DIGIT_RBMS.get(str(self.rbm), self.rbm))
+        self.machine = rbm.requires_grad_(False)
+        if (inputs := rbm.sizes["inputs"]) != GLIMPSE_SIZE:
             raise InputError(
                 f"This RBM has {inputs} inputs, and a glimpse {GLIMPSE_SIZE}: train one on glimpses."
             )
-        self.sharpness = sharpness
-        if sharpness is not None and not 0 < sharpness < torch.inf:
-            raise InputError(f"The sharpness must be a positive number; got {sharpness}.")
         self.sensor = GlimpseSensor()
 
     def init(self, frames: Frames, poses: Tensor) -> GlimpseTemplate:
         centres, unit = _place(poses.unsqueeze(1))
         window = cut_template(frames, centres, unit)
         sharpness = torch.full_like(
-            unit.narrow(2, 0, 1), self.sharpness or SHARPNESS[type(self.rbm).__name__]
+            unit.narrow(2, 0, 1), self.sharpness or SHARPNESS[type(self.machine).__name__]
         )
         if self.sharpness is None:
-            shifts = (cell_grid(3, poses.device) * (3 * PROBE_SHIFT / BOX_UNITS)).expand(len(poses), -1, -1)
+            shifts = (cell_grid(3, poses.device) * (3 * self.probe_shift / BOX_UNITS)).expand(
+                len(poses), -1, -1
+            )
             roots = self._roots(self.glimpse(window, poses, shifts))
             distance = 1 - (roots @ roots.narrow(1, 4, 1).mT).mean(1, keepdim=True)
-            sharpness = (LEAST_COST / distance.clamp(min=TINY)).clamp(sharpness, MOST_GAIN * sharpness)
+            sharpness = (self.least_cost / distance.clamp(min=TINY)).clamp(
+                sharpness, self.most_gain * sharpness
+            )
         return GlimpseTemplate(window, poses, sharpness)
 
     def glimpse(self, window: Window, pose: Tensor, gazes: Tensor) -> Tensor:
@@ -96,12 +98,12 @@ class GlimpseModel(AppearanceModel[Any]):
         batch, count = gazes.shape[:2]
         middle, unit = _place(centre.unsqueeze(1))
         positions, units = _place(particles)
-        inside = positions.clamp(middle - REACH * unit, middle + REACH * unit)
+        inside = positions.clamp(middle - self.reach * unit, middle + self.reach * unit)
         centres = inside.unsqueeze(1) + gazes.unsqueeze(2) * units.unsqueeze(1) * (BOX_UNITS / 2)
         if count == 1:
-            window = cut_window(frames, middle + gazes * unit * (BOX_UNITS / 2), unit, REACH)
+            window = cut_window(frames, middle + gazes * unit * (BOX_UNITS / 2), unit, self.reach)
         else:
-            window = cut_window(frames, middle, unit, REACH + BOX_UNITS // 2)
+            window = cut_window(frames, middle, unit, self.reach + BOX_UNITS // 2)
         expected = self._roots(self.glimpse(template.window, template.pose, gazes))
         rows = batch if particles.is_cuda else max(CPU_GLIMPSES // (count * particles.shape[1]), 1)
         parts = (tensor.split(rows) for tensor in (centres, units, expected, *window))
@@ -109,15 +111,15 @@ class GlimpseModel(AppearanceModel[Any]):
         # A particle out of reach was not looked at, and does as badly as the worst that was.
         seen = (inside == positions).all(2).unsqueeze(1)
         distance = torch.where(seen, distance, distance.amax(2, keepdim=True))
-        return Match(-template.sharpness * distance, GlimpseDetail(window, distance))
+        return GlimpseMatch(-template.sharpness * distance, window, distance)
 
-    def assess(self, template: Any, frames: Frames, evidence: Evidence) -> Assessment:
-        distance = evidence.match.detail.distance
+    def assess(self, template: Any, frames: Frames, evidence: Evidence[None, GlimpseMatch]) -> Assessment:
+        distance = evidence.match.distance
         return Assessment((1 - distance.amin(2) / distance.mean(2).clamp(min=TINY))[:, 0].clamp(0, 1))
 
     def _roots(self, glimpses: Tensor) -> Tensor:
         """sqrt(p) [B, K, H], whose dot products are Bhattacharyya coefficients."""
-        hidden = self.rbm.hidden(glimpses)
+        hidden = self.machine.hidden(glimpses)
         return (hidden / hidden.sum(2, keepdim=True)).sqrt()
 
     def _overlap(self, centres: Tensor, units: Tensor, expected: Tensor, *window: Tensor) -> Tensor:
@@ -128,11 +130,9 @@ class GlimpseModel(AppearanceModel[Any]):
         return (expected.unsqueeze(2) @ hidden.sqrt_().mT).squeeze(2) * total.rsqrt()
 
     def _hidden(self, glimpses: Tensor) -> Tensor:
-        """`rbm.hidden` of `glimpses` [., ., 132]. On a CPU, a 1 x 1 convolution is up to twice as fast."""
-        if type(self.rbm) is not BinaryRBM or glimpses.is_cuda:
-            return self.rbm.hidden(glimpses)
-        images, kernel = glimpses.unsqueeze(2).permute(0, 3, 1, 2), self.rbm.weight[..., None, None]
-        return conv2d(images, kernel, self.rbm.hidden_bias).sigmoid_().permute(0, 2, 3, 1).contiguous()
+        if type(self.machine) is BinaryRBM:
+            return sigmoid_linear(glimpses, self.machine.weight, self.machine.hidden_bias)
+        return self.machine.hidden(glimpses)
 
 
 def _place(poses: Tensor) -> tuple[Tensor, Tensor]:

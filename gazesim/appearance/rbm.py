@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize, softplus
 
-from gazesim.data.store import SHIPPED_WEIGHTS, load_tensors, save_tensors
 from gazesim.errors import InputError
+from gazesim.files.store import SHIPPED_WEIGHTS, load_tensors, save_tensors
 
 PATCH_RBM = SHIPPED_WEIGHTS / "patch_rbm.safetensors"
 

@@ -15,7 +15,7 @@ from gazesim.appearance.glimpse import DIGIT_RBMS, GlimpseModel, GlimpseTemplate
 from gazesim.appearance.glimpse_sensor import Window
 from gazesim.appearance.rbm import RBM
 from gazesim.data.frames import Frames
-from gazesim.data.store import SHIPPED_WEIGHTS, load_tensors, save_tensors
+from gazesim.files.store import SHIPPED_WEIGHTS, load_tensors, save_tensors
 from gazesim.geometry import cell_grid
 
 DIGIT_RECOGNISER = SHIPPED_WEIGHTS / "digit_recogniser.safetensors"
@@ -114,8 +114,8 @@ class DigitRecogniser(GlimpseModel):
     Read the answer from `tracker.state.template.log_belief`. A frame counts as far as the tracker trusts it.
     """
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def setup(self) -> None:
+        super().setup()
         # The top layer was trained on these features, whichever RBM does the tracking.
         self.first_layer = RBM.load(DIGIT_RBMS["binary"]).requires_grad_(False)
         self.top_layer = MultiFixationRBM.load(DIGIT_RECOGNISER).requires_grad_(False)
@@ -128,7 +128,7 @@ class DigitRecogniser(GlimpseModel):
 
     def adapt(self, template: Any, evidence: Evidence, assessment: Assessment, trust: Tensor) -> Any:
         gaze, fixations = evidence.gazes.narrow(1, 0, 1), template.drives.shape[1]
-        features = self.first_layer.hidden(self.glimpse(evidence.match.detail.window, evidence.pose, gaze))
+        features = self.first_layer.hidden(self.glimpse(evidence.match.window, evidence.pose, gaze))
         drives = torch.cat(
             [template.drives.narrow(1, 1, fixations - 1), self.top_layer.drive(features, gaze)], 1
         )

@@ -8,9 +8,9 @@ from pathlib import Path
 from gazesim.cli.console import notice, progress
 from gazesim.cli.faces import build_reader
 from gazesim.cli.job import Job, add_output_arguments
-from gazesim.data.store import write_json
-from gazesim.faces.calibration import DEFAULT_FALSE_ACCEPT_RATE, FILE_NAME
+from gazesim.faces.deciding.calibration import DEFAULT_FALSE_ACCEPT_RATE, FILE_NAME
 from gazesim.faces.people_folder import calibrate, list_clips
+from gazesim.files.store import write_json
 
 
 def add_arguments(parser: ArgumentParser) -> None:

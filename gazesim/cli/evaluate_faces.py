@@ -11,10 +11,8 @@ from omegaconf import OmegaConf
 
 from gazesim.cli.console import notice, print_table, progress
 from gazesim.cli.job import Job, add_output_arguments
-from gazesim.data.face_pairs import FaceSet
 from gazesim.data.face_sets import open_face_set
-from gazesim.data.store import write_json
-from gazesim.data.tables import write_table
+from gazesim.data.face_sets.pairs import FaceSet
 from gazesim.errors import InputError
 from gazesim.evaluation.distributed import is_main, own_device
 from gazesim.evaluation.face_folds import clip_images
@@ -22,6 +20,8 @@ from gazesim.evaluation.face_metrics import face_metrics, score_correlations
 from gazesim.evaluation.face_motion import rank_changes, rank_correlations
 from gazesim.evaluation.faces import METHODS, PAPER_METHODS, FaceScores, evaluate_faces
 from gazesim.faces.descriptors import Descriptor
+from gazesim.files.store import write_json
+from gazesim.files.tables import write_table
 from gazesim.metrics import roc
 from gazesim.plotting.face_scores import pairs_figure, roc_figure
 from gazesim.plotting.tracks import save_figure

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from gazesim.cli.console import print_table, progress
 from gazesim.cli.job import Job, add_output_arguments
-from gazesim.data.store import write_json
-from gazesim.data.tables import read_rows
 from gazesim.data.tracking_sets import FIRST_PIXEL, read_dataset
 from gazesim.data.tracks import write_boxes
 from gazesim.errors import InputError
 from gazesim.evaluation.distributed import is_main, own_device
 from gazesim.evaluation.tracking import Evaluation, evaluate
 from gazesim.evaluation.tracking_metrics import DISTANCES, OVERLAPS, PRECISION_PIXELS, score
+from gazesim.files.store import write_json
+from gazesim.files.tables import read_rows
 from gazesim.plotting.success import threshold_plot
 from gazesim.plotting.tracks import save_figure
 from gazesim.tracking.session import sparing_threads

@@ -8,10 +8,10 @@ from pathlib import Path
 from gazesim.cli.console import print_table, progress
 from gazesim.cli.job import Job, add_output_arguments
 from gazesim.data.annotations import parse_box
-from gazesim.data.store import write_json
-from gazesim.data.tables import write_table
 from gazesim.errors import InputError
 from gazesim.experiments.study import Report
+from gazesim.files.store import write_json
+from gazesim.files.tables import write_table
 from gazesim.plotting.tracks import save_figure
 
 EXPERIMENTS = {

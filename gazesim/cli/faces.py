@@ -7,7 +7,6 @@ from pathlib import Path
 from gazesim.cli.console import notice
 from gazesim.cli.job import Job
 from gazesim.faces.clips import FaceClip, FaceReader
-from gazesim.faces.tracks import FaceTracker
 
 
 def add_calibration_argument(parser: ArgumentParser) -> None:
@@ -23,7 +22,7 @@ def add_gallery_argument(parser: ArgumentParser) -> None:
 def build_reader(job: Job) -> FaceReader:
     """The configured descriptor and tracker, on the configured device."""
     tracker = job.build("tracker", device=job.device, seed=job.config.seed)
-    return FaceReader(job.build("descriptor"), FaceTracker(tracker))
+    return FaceReader(job.build("descriptor"), job.build("faces", tracker=tracker))
 
 
 def report(clips: Iterable[FaceClip]) -> None:

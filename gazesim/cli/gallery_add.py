@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gazesim.cli.faces import add_gallery_argument, build_reader, report
 from gazesim.cli.job import Job
-from gazesim.faces.gallery import Gallery
+from gazesim.faces.deciding.gallery import Gallery
 
 
 def add_arguments(parser: ArgumentParser) -> None:

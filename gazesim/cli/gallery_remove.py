@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 
 from gazesim.cli.faces import add_gallery_argument
 from gazesim.cli.job import Job
-from gazesim.faces.gallery import Gallery
+from gazesim.faces.deciding.gallery import Gallery
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -9,12 +9,12 @@ from pathlib import Path
 from gazesim.cli.console import notice, print_table, progress
 from gazesim.cli.faces import add_calibration_argument, add_gallery_argument, build_reader
 from gazesim.cli.job import Job, add_output_arguments
-from gazesim.data.background import in_background
-from gazesim.data.tables import table_writer, write_table
 from gazesim.data.video import Video, VideoFrame
-from gazesim.data.video_writer import write_video
-from gazesim.faces.identifier import Appearances, Identifier, Identity
+from gazesim.data.video.writer import write_video
+from gazesim.faces.deciding.identifier import Appearances, Identifier, Identity
+from gazesim.files.tables import table_writer, write_table
 from gazesim.plotting.canvas import Canvas, colour_of
+from gazesim.threads import in_background
 
 IDENTITIES = ("video", "frame", "time", "target", "name", "score", "x", "y", "w", "h")
 APPEARANCES = ("video", "name", "start", "end")

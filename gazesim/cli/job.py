@@ -2,7 +2,7 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from itertools import count
@@ -14,9 +14,10 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from gazesim.data.store import replacing
 from gazesim.devices import resolve_device
 from gazesim.errors import InputError
+from gazesim.files.store import replacing
+from gazesim.settings import CLASS, Part, describe
 
 # Saved to help choose a box. It is no result, so the run that follows may use the same folder.
 FIRST_FRAME = "first_frame.png"
@@ -50,13 +51,14 @@ class Job:
     arguments: Namespace
     config: DictConfig
     folder: Path
+    _built: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def out(self) -> Path:
         """The results folder. The first use creates it and saves the config, so check the input before."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with replacing(self.folder / "config.yaml") as temporary:
-            OmegaConf.save(self.config, temporary, resolve=True)
+            OmegaConf.save(self._whole_config(), temporary)
         return self.folder
 
     @cached_property
@@ -67,8 +69,26 @@ class Job:
     def build(self, key: str, **extra: Any) -> Any:
         """The object that the config describes under `key`."""
         try:
-            return instantiate(self.config[key], _convert_="all", **extra)
+            self._built[key] = instantiate(self.config[key], _convert_="all", **extra)
         except InstantiationException as error:
             if isinstance(error.__cause__, InputError):
                 raise error.__cause__ from None
             raise InputError(f"Cannot build `{key}` from the config: {error.__cause__ or error}") from error
+        return self._built[key]
+
+    def _whole_config(self) -> dict[str, Any]:
+        """The config, with every setting that the parts built from it left at its default."""
+        config: Any = OmegaConf.to_container(self.config, resolve=True)
+        for key, built in self._built.items():
+            config[key] = _overlaid(
+                describe(built) if isinstance(built, Part) else getattr(built, "settings", {}), config[key]
+            )
+        return config
+
+
+def _overlaid(settings: Any, given: Any) -> Any:
+    if not (isinstance(settings, dict) and isinstance(given, dict)):
+        return given
+    if not given.get(CLASS, "gazesim.").startswith("gazesim."):
+        return given  # A user's own class may take other arguments than it has attributes.
+    return given | settings | {key: _overlaid(settings.get(key), value) for key, value in given.items()}

@@ -33,11 +33,17 @@ OVERRIDE_HELP = "Arguments of the form key=value override the config: device=cud
 
 
 class Parser(argparse.ArgumentParser):
-    """An argument parser that fails with an `InputError` and takes `-5,10,40,40` for a value."""
+    """An argument parser that fails with an `InputError`, and knows which of its flags take a value."""
 
     def __init__(self, **options: Any) -> None:
+        self.valued: set[str] = set()
         super().__init__(allow_abbrev=False, **options)
-        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        action = super().add_argument(*names, **options)
+        if action.nargs != 0:
+            self.valued.update(action.option_strings)
+        return action
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")
@@ -76,9 +82,8 @@ def _dispatch(tokens: list[str]) -> None:
 
 def _split_overrides(parser: Parser, tokens: list[str]) -> tuple[argparse.Namespace, list[str]]:
     """Parse `tokens`. One that reads key=value is an override, unless it is a path or a needed argument."""
+    tokens = _join_values(tokens, parser.valued)
     overrides = [at for at, token in enumerate(tokens) if OVERRIDE.fullmatch(token) and not _is_path(token)]
-    valued = {flag for action in parser._actions if action.nargs != 0 for flag in action.option_strings}
-    overrides = [at for at in overrides if at == 0 or tokens[at - 1] not in valued]
     while True:
         try:
             ordinary = [token for at, token in enumerate(tokens) if at not in overrides]
@@ -87,6 +92,17 @@ def _split_overrides(parser: Parser, tokens: list[str]) -> tuple[argparse.Namesp
             if not overrides or "arguments are required" not in str(error):
                 raise
             overrides.pop(0)
+
+
+def _join_values(tokens: list[str], valued: set[str]) -> list[str]:
+    """`--box -5,10,40,40` as one token, so that a value passes neither for a flag nor for an override."""
+    joined: list[str] = []
+    for token in tokens:
+        if joined and joined[-1] in valued and not re.match(r"-[-a-zA-Z]", token):
+            joined[-1] += f"={token}"
+        else:
+            joined.append(token)
+    return joined
 
 
 def _is_path(token: str) -> bool:

@@ -13,7 +13,6 @@ from gazesim.data.video import DEFAULT_RATE, Video, VideoFrame
 from gazesim.errors import InputError
 from gazesim.plotting.box_picker import drag_boxes, grid_figure
 from gazesim.plotting.tracks import save_figure
-from gazesim.tracking.motion_init import find_moving
 from gazesim.tracking.schedule import Edit, Schedule, read_edits
 from gazesim.tracking.session import Driver
 
@@ -75,11 +74,11 @@ def _driver(job: Job, video: Video, first: VideoFrame, stop: int | None) -> Driv
     if arguments.init == "faces":
         from gazesim.cli.track_faces import FaceDriver  # The detector is slow to import.
 
-        return FaceDriver(tracker)
+        return FaceDriver(job.build("faces", tracker=tracker))
     edits = read_edits(arguments.boxes) if arguments.boxes else []
     frame, boxes = first.index, [parse_box(text) for text in arguments.box]
     if arguments.init == "motion":
-        frame, boxes = find_moving(video.frames(first.index, stop), **job.config.motion)
+        frame, boxes = job.build("motion")(video.frames(first.index, stop))
         notice(f"Found moving at frame {frame}: {_as_arguments(boxes)}")
     elif not boxes and not edits:
         boxes = _ask_for_boxes(job, first)

@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from gazesim.data.video import VideoFrame
-from gazesim.faces.tracks import FaceTracker
+from gazesim.faces.reading.tracks import FaceTracker
 from gazesim.tracking.session import TIME_DECIMALS, SideTable
-from gazesim.tracking.tracker import Tracker, TrackResult
+from gazesim.tracking.tracker import TrackResult
 
 
 class FaceDriver:
@@ -15,8 +15,8 @@ class FaceDriver:
 
     most_targets = 1
 
-    def __init__(self, tracker: Tracker) -> None:
-        self.tracker, self.faces = tracker, FaceTracker(tracker)
+    def __init__(self, faces: FaceTracker) -> None:
+        self.tracker, self.faces = faces.tracker, faces
         self.names: dict[int, str] = {}
         self.poses = SideTable(("frame", "time", "target", "yaw", "pitch", "roll"), [])
         self.tables = {"faces.csv": self.poses}

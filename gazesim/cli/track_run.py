@@ -13,18 +13,18 @@ from PIL import Image
 
 from gazesim.cli.console import notice, print_table, progress
 from gazesim.cli.job import Job
-from gazesim.data.background import in_background
-from gazesim.data.store import remove_unfinished
-from gazesim.data.tables import write_table
 from gazesim.data.tracks import TrackRow, export_mot, export_otb, read_tracks
 from gazesim.data.video import Video, VideoFrame
-from gazesim.data.video_writer import write_video
+from gazesim.data.video.writer import write_video
 from gazesim.errors import InputError
+from gazesim.files.store import remove_unfinished
+from gazesim.files.tables import write_table
 from gazesim.geometry import cell_grid
 from gazesim.plotting.overlay import Overlay
 from gazesim.plotting.tracks import reward_surfaces, save_figure, trajectories
-from gazesim.tracking.recording import Recording
-from gazesim.tracking.review import Doubt, review
+from gazesim.runs.recording import Recording
+from gazesim.runs.review import Doubt, review
+from gazesim.threads import in_background
 from gazesim.tracking.session import Driver, TrackedFrame, follow, sparing_threads, stream
 
 SURFACE_CELLS = 33

@@ -13,8 +13,12 @@ from gazesim.cli.console import notice, progress
 from gazesim.cli.job import Job, add_output_arguments
 from gazesim.errors import InputError
 from gazesim.evaluation.distributed import is_main, join_processes
+from gazesim.files.tables import write_table
+from gazesim.plotting.curves import training_curves
 from gazesim.plotting.filters import save_filters
+from gazesim.plotting.tracks import save_figure
 from gazesim.training.fit import fit_rbm
+from gazesim.training.history import History
 from gazesim.training.samples import sample_inputs, sample_pictures
 from gazesim.training.subjects import Subject, build_rbm
 
@@ -34,7 +38,7 @@ def run(job: Job) -> None:
     join_processes("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     subject: Subject = job.build("subject")
     rbm = build_rbm(config.rbm, subject, config.components, config.factors, config.hidden, config.seed)
-    inputs = _read_inputs(job, subject)
+    inputs, history = _read_inputs(job, subject), History()
     fit_rbm(
         rbm,
         subject.for_factored(inputs) if isinstance(rbm, FactoredRBM) else inputs,
@@ -43,13 +47,17 @@ def run(job: Job) -> None:
         checkpoint=job.folder / "checkpoint.safetensors",
         checkpoint_every=config.checkpoint_every,
         resume=resume,
+        history=history,
         progress=partial(_steps, job) if is_main() else iter,
         **{name: config[name] for name in ("steps", "batch_size", "rate", "momentum", "weight_decay")},
     )
     if is_main():
         rbm.save(job.out / "rbm.safetensors")
         save_filters(subject.picture(rbm.pixel_filters()), job.out / "filters.png")
-        print(f"The weights are in {job.out / 'rbm.safetensors'}, beside a picture of the filters.")
+        if rows := history.rows:
+            write_table(job.out / "metrics.csv", list(rows[0]), [list(row.values()) for row in rows])
+            save_figure(training_curves(rows), job.out / "curve.png")
+        print(f"The weights are in {job.out / 'rbm.safetensors'}, beside the filters and the training curve.")
 
 
 def _steps(job: Job, steps: range) -> Iterable[int]:

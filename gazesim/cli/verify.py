@@ -7,9 +7,9 @@ from typing import Any
 
 from gazesim.cli.faces import add_calibration_argument, build_reader, report
 from gazesim.cli.job import Job, add_output_arguments
-from gazesim.data.store import write_json
 from gazesim.faces.clips import FaceClip
-from gazesim.faces.verifier import Verifier
+from gazesim.faces.deciding.verifier import Verifier
+from gazesim.files.store import write_json
 from gazesim.plotting.contact_sheet import save_contact_sheet
 
 

@@ -1,1 +1,5 @@
-"""Videos, annotations, data sets and stored files."""
+"""Frames, video, annotations, data sets and generated scenes."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

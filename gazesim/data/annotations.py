@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gazesim.data.tables import Line, read_rows, to_number
 from gazesim.errors import InputError
+from gazesim.files.tables import Line, read_rows, to_number
 
 Box = tuple[float, float, float, float]
 

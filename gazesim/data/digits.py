@@ -19,6 +19,8 @@ UNSIGNED_BYTE = 0x08  # The idx format's code for the type of MNIST's values.
 
 
 class Digits(NamedTuple):
+    """Pictures of digits, and their classes."""
+
     images: Tensor  # uint8 [M, 28, 28]
     labels: Tensor  # [M]
 

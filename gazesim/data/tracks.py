@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gazesim.data.tables import write_table
+from gazesim.files.tables import write_table
 
 # A thousandth of a pixel is all that float32 holds in a frame of 8K.
 DECIMALS = 3

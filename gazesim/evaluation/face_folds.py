@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gazesim.data.face_pairs import FaceSet
+from gazesim.data.face_sets.pairs import FaceSet
 from gazesim.data.frames import as_frame
 from gazesim.errors import InputError
 from gazesim.evaluation.distributed import map_shared
 from gazesim.faces.descriptors import Descriptor
-from gazesim.faces.stills import describe_stills, describe_with_pose
+from gazesim.faces.reading.stills import describe_stills, describe_with_pose
 from gazesim.similarity import Background, Clips
 
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata, spearmanr
 from torch import Tensor
 
+from gazesim.lowlevel import block_size
 from gazesim.similarity import Clips
 from gazesim.similarity.clips import gather, similar_lengths
-from gazesim.svm.budget import block_size
 
 ANGLES = ("yaw", "pitch", "roll")
 

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from gazesim import similarity
-from gazesim.data.face_pairs import FaceSet, Pair
+from gazesim.data.face_sets.pairs import FaceSet, Pair
 from gazesim.errors import InputError
 from gazesim.evaluation.distributed import map_shared
 from gazesim.evaluation.face_folds import Fold, describe_fold
 from gazesim.evaluation.face_motion import measure_clips
-from gazesim.faces.calibration import Calibration
+from gazesim.faces.deciding.calibration import Calibration
 from gazesim.faces.descriptors import Descriptor
 from gazesim.similarity import MBGS, Background, Clips, Similarity, SVMMinus, fit_stack
 

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gazesim.data.background import prefetch
 from gazesim.data.frames import Frames
 from gazesim.data.tracking_sets import AnnotatedSequence
 from gazesim.errors import InputError
 from gazesim.evaluation.distributed import map_shared
 from gazesim.evaluation.tracking_metrics import HEADLINES, FrameErrors, Scores, frame_errors, overall, score
 from gazesim.geometry import as_boxes, check_boxes
+from gazesim.threads import prefetch
 from gazesim.tracking.session import READ_BACK_FRAMES
 from gazesim.tracking.tracker import Tracker
 

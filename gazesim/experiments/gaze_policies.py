@@ -13,6 +13,7 @@ from gazesim.errors import InputError
 from gazesim.experiments.study import Report, Study, follow, summarise
 from gazesim.gaze import EXP3, BayesOpt, Centre, Hedge, Random, RoundRobin
 from gazesim.plotting.gaze import error_figure
+from gazesim.settings import arguments_of
 from gazesim.tracking import Tracker
 
 POLICIES = {"hedge": Hedge, "exp3": EXP3, "random": Random, "centre": Centre, "round_robin": RoundRobin}
@@ -78,7 +79,7 @@ def _tracker(study: Study, gaze: str, factored: bool) -> Tracker:
     if factored:
         return make(appearance=DigitRecogniser(rbm="factored"))
     if isinstance(model, GlimpseModel):
-        model = DigitRecogniser(rbm=model.rbm, sharpness=model.sharpness)
+        model = DigitRecogniser(**arguments_of(model))
     return make(appearance=model)
 
 

@@ -16,9 +16,9 @@ from gazesim.data.frames import as_frame
 from gazesim.data.video import Video, read_image
 from gazesim.errors import InputError
 from gazesim.faces.descriptors import CHUNK, Descriptor, Signature
-from gazesim.faces.grouping import group_by_person, spread
-from gazesim.faces.quality import MIN_WIDTH
-from gazesim.faces.tracks import FaceTracker, Sightings
+from gazesim.faces.reading.grouping import group_by_person, spread
+from gazesim.faces.reading.quality import MIN_WIDTH
+from gazesim.faces.reading.tracks import FaceTracker, Sightings
 from gazesim.records import map_tensors, take_rows
 from gazesim.tracking import Tracker
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from gazesim.errors import InputError
 from gazesim.faces import lbp
-from gazesim.faces.resnet import FaceResNet
+from gazesim.faces.reading.resnet import FaceResNet
 
 # Crops in one pass of the network. On a CPU, larger batches leave the cache and run slower.
 CHUNK = {"cpu": 12, "cuda": 512}

@@ -16,11 +16,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
-from gazesim.data.downloads import ModelFile, fetch
-from gazesim.faces.alignment import aligned_windows
-from gazesim.faces.windows import cut_windows, squares
-from gazesim.geometry import MAX_OVERHANG, iou, to_frame
+from gazesim.data.windows import cut_windows
+from gazesim.faces.reading.alignment import aligned_windows
+from gazesim.files.downloads import ModelFile, fetch
+from gazesim.geometry import MAX_OVERHANG, iou, squares, to_frame
 from gazesim.records import map_tensors, put_rows, take_rows
+from gazesim.settings import Part, setting
 
 WEIGHTS = ModelFile(
     "yunet_final.pth",
@@ -31,16 +32,6 @@ WEIGHTS = ModelFile(
 ANCHOR_SIDES = [[10, 16, 24], [32, 48], [64, 96], [128, 192, 256]]
 ANCHOR_STEPS = [8, 16, 32, 64]
 VARIANCES = [0.1, 0.2]
-# The largest anchor is 256 px, so a second search at this fraction of the size finds close-ups.
-COARSE_SCALE = 0.35
-# A close look resamples a face to a window of this many pixels, which spans this many face heights.
-CLOSE_SIDE, CLOSE_SPAN = 128, 1.4
-# Boxes that overlap by more than this are one face (kornia's default).
-SAME_FACE_IOU = 0.3
-# Weak candidates are many and each costs a close look, so a search passes on only those above this score.
-CANDIDATE_SCORE = 0.5
-# Radians. The network sees about two thirds of a tilt, so a face beyond this gets a second, turned look.
-MAX_TILT = 0.15
 
 
 class Detections(NamedTuple):
@@ -53,7 +44,7 @@ class Detections(NamedTuple):
     scores: Tensor  # [N], from 0 to 1
 
 
-class FaceDetector(nn.Module):
+class FaceDetector(Part):
     """Finds the faces of a uint8 frame [H, W, 3], best first.
 
     A search proposes boxes in a copy of the frame whose longer side is at most `search_size`, where it sees
@@ -61,21 +52,30 @@ class FaceDetector(nn.Module):
     frame's size.
     """
 
-    def __init__(self, min_score: float = 0.9, search_size: int = 640) -> None:
-        super().__init__()
-        self.min_score, self.search_size = min_score, search_size
+    min_score: float = setting(0.9, "The score from which a close look counts as a face.", 0, 1)
+    search_size: int = setting(640, "The longer side, in pixels, of the copy that is searched.", 16, 16384)
+    coarse_scale: float = setting(0.35, "A second search at this share of the size finds close-ups.", 0.01, 1)
+    candidate_score: float = setting(0.5, "A search passes on only candidates above this score.", 0, 1)
+    close_side: int = setting(128, "Pixels across a close look.", 64, 1024)
+    close_span: float = setting(1.4, "Face heights across it.", 1, 4)
+    same_face: float = setting(0.3, "Boxes that overlap by more than this are one face.", 0, 1)
+    max_tilt: float = setting(0.15, "A face tilted by more radians than this gets a second, turned look.")
+
+    def setup(self) -> None:
         self.network = _load_network()
 
     def forward(self, frame: Tensor, known: Tensor | None = None) -> Detections:
         """The faces of `frame`, apart from those at the `known` boxes [K, 4]."""
         known = frame.new_zeros(0, 4, dtype=torch.float32) if known is None else known
         boxes = self.search(frame)
-        faces = self.look_closely(frame, boxes[_apart(boxes, known)])
+        faces = self.look_closely(frame, boxes[_apart(boxes, known, self.same_face)])
         roll = aligned_windows(faces.landmarks)[:, 4]
-        tilted = ((roll.abs() > MAX_TILT) & (faces.scores > CANDIDATE_SCORE)).nonzero()[:, 0]
+        tilted = ((roll.abs() > self.max_tilt) & (faces.scores > self.candidate_score)).nonzero()[:, 0]
         faces = put_rows(faces, tilted, self.look_closely(frame, faces.boxes[tilted], roll[tilted]))
-        faces = take_rows(faces, (faces.scores >= self.min_score) & _apart(faces.boxes, known))
-        return take_rows(faces, _distinct(faces.boxes, faces.scores))
+        faces = take_rows(
+            faces, (faces.scores >= self.min_score) & _apart(faces.boxes, known, self.same_face)
+        )
+        return take_rows(faces, _distinct(faces.boxes, faces.scores, self.same_face))
 
     def search(self, frame: Tensor) -> Tensor:
         """Rough boxes [N, 4] of likely faces."""
@@ -85,18 +85,18 @@ class FaceDetector(nn.Module):
         image = frame[None, ::skip, ::skip].permute(0, 3, 1, 2) / 255
         extent = image.new_tensor(frame.shape[1::-1])
         found = []
-        for level in (scale, scale * COARSE_SCALE):
+        for level in (scale, scale * self.coarse_scale):
             height, width = (max(round(side * level), 1) for side in frame.shape[:2])
             if image.shape[2:] != (height, width):
                 image = functional.interpolate(image, (height, width), mode="bilinear", antialias=True)
             shortfall = (0, max(ANCHOR_STEPS[-1] - width, 0), 0, max(ANCHOR_STEPS[-1] - height, 0))
             faces = map_tensors(lambda tensor: tensor[0], self._anchors(functional.pad(image, shortfall)))
-            faces = take_rows(faces, faces.scores > CANDIDATE_SCORE)
+            faces = take_rows(faces, faces.scores > self.candidate_score)
             found.append(
                 faces._replace(boxes=faces.boxes * (extent / image.new_tensor([width, height])).repeat(2))
             )
         faces = map_tensors(lambda *levels: torch.cat(levels), *found)
-        return faces.boxes[_distinct(faces.boxes, faces.scores)]
+        return faces.boxes[_distinct(faces.boxes, faces.scores, self.same_face)]
 
     def look_closely(self, images: Tensor, boxes: Tensor, roll: Tensor | None = None) -> Detections:
         """The face at each of `boxes` [N, 4], with a score of about 0 where there is none.
@@ -107,20 +107,20 @@ class FaceDetector(nn.Module):
         if not len(boxes):
             return Detections(boxes, boxes.new_zeros(0, 5, 2), boxes.new_zeros(0))
         corner, size = boxes.split(2, -1)
-        sides = size.amax(-1) * CLOSE_SPAN
+        sides = size.amax(-1) * self.close_span
         windows = squares(corner + size / 2, sides, torch.zeros_like(sides) if roll is None else roll)
-        anchors = self._anchors(cut_windows(images, windows, CLOSE_SIDE))
+        anchors = self._anchors(cut_windows(images, windows, self.close_side))
 
         # A neighbour's face may reach into the window: only anchors near its middle count.
-        centres = (anchors.boxes[..., :2] + anchors.boxes[..., 2:] / 2) * (2 / CLOSE_SIDE) - 1
-        scores = anchors.scores * (centres.abs().amax(-1) < 0.6 / CLOSE_SPAN)
+        centres = (anchors.boxes[..., :2] + anchors.boxes[..., 2:] / 2) * (2 / self.close_side) - 1
+        scores = anchors.scores * (centres.abs().amax(-1) < 0.6 / self.close_span)
         score, best = scores.max(-1)
         # Averaging the anchors that agree with the best one steadies the landmarks.
         best_boxes = anchors.boxes.take_along_dim(best[:, None, None], 1)
         weights = (iou(anchors.boxes, best_boxes) > 0.5) * (scores**4 + 1e-12)
         weights = (weights / weights.sum(-1, keepdim=True))[:, None]
-        landmarks = (weights @ anchors.landmarks.flatten(2)).view(-1, 5, 2) * (2 / CLOSE_SIDE) - 1
-        size = (weights @ anchors.boxes[..., 2:])[:, 0] * (sides[:, None] / CLOSE_SIDE)
+        landmarks = (weights @ anchors.landmarks.flatten(2)).view(-1, 5, 2) * (2 / self.close_side) - 1
+        size = (weights @ anchors.boxes[..., 2:])[:, 0] * (sides[:, None] / self.close_side)
         centre = to_frame(weights @ centres, windows)[:, 0]
         # Beyond the image there are only its edges drawn out, in which the network can fancy a face.
         extent = centre.new_tensor([images.shape[-2], images.shape[-3]])
@@ -140,15 +140,15 @@ class FaceDetector(nn.Module):
         return Detections(boxes, points[:, :, 2:], output["conf"][..., 1])
 
 
-def _apart(boxes: Tensor, known: Tensor) -> Tensor:
-    return (iou(boxes[:, None], known) <= SAME_FACE_IOU).all(-1)
+def _apart(boxes: Tensor, known: Tensor, overlap: float) -> Tensor:
+    return (iou(boxes[:, None], known) <= overlap).all(-1)
 
 
-def _distinct(boxes: Tensor, scores: Tensor) -> Tensor:
+def _distinct(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
     """The rows, best first, that no better box overlaps."""
     if not len(boxes):
         return scores.long()
-    return nms(torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], -1), scores, SAME_FACE_IOU)
+    return nms(torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], -1), scores, overlap)
 
 
 @lru_cache(maxsize=16)

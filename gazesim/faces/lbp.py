@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from gazesim.data.frames import LUMA
 from gazesim.errors import InputError
-from gazesim.svm.budget import block_size
+from gazesim.lowlevel import block_size
 
 # The side of YouTube Faces' crops. Other sizes are resized to it.
 SIDE = 100

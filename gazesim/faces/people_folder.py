@@ -9,10 +9,10 @@ import torch
 
 from gazesim.data.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_files
 from gazesim.errors import InputError
-from gazesim.faces.calibration import DEFAULT_FALSE_ACCEPT_RATE, Calibration, as_clips, check_people
 from gazesim.faces.clips import FaceReader, Source
-from gazesim.faces.grouping import spread
-from gazesim.faces.thresholds import check_rate
+from gazesim.faces.deciding.calibration import DEFAULT_FALSE_ACCEPT_RATE, Calibration, as_clips, check_people
+from gazesim.faces.deciding.thresholds import check_rate
+from gazesim.faces.reading.grouping import spread
 
 # Clips of one person that are read, evenly spaced: a folder of a thousand frames is not a thousand sittings.
 MAX_CLIPS = 48

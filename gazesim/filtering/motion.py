@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from gazesim.errors import InputError
 from gazesim.geometry import POSE_SIZE, box_size
+from gazesim.settings import Part, setting
 
 
 class Motion(nn.Module, ABC):
@@ -18,7 +18,7 @@ class Motion(nn.Module, ABC):
     def forward(self, particles: Tensor, noise: Tensor) -> Tensor:
         """The next states [B, N, S], from `particles` [B, N, S] and normal `noise` [B, N, noise_size]."""
 
-    def position(self, particles: Tensor) -> tuple[Tensor, Tensor]:
+    def next_position(self, particles: Tensor) -> tuple[Tensor, Tensor]:
         """The mean [B, N, 2] and deviation [B, N, 1] of the next position, needed only for guided moves.
 
         `forward` must then move the position to mean + deviation * noise[..., :2].
@@ -26,39 +26,28 @@ class Motion(nn.Module, ABC):
         raise NotImplementedError(f"{type(self).__name__} does not say where its position goes next")
 
 
-class BoxMotion(Motion):
+class BoxMotion(Part, Motion):
     """Nearly constant velocity for a box whose scale, aspect and angle wander.
 
-    The state is a pose (see `gazesim.geometry`) and a velocity in pixels a frame. The deviations `position`
-    and `velocity` are in box sizes, sqrt(w h); `scale` and `aspect` are on the logarithm, and `angle` in
-    radians. Every fourth particle's step is `leap` times wider in position, and another fourth's `lurch`
-    times wider in shape, which gives the step heavy tails. Velocity decays by `damping`, and takes up `gain`
-    of each surprise in position. The defaults are tuned for real video.
+    The state is a pose (see `gazesim.geometry`) and a velocity in pixels a frame. A box size is sqrt(w h). A
+    step is a mixture of Gaussians, which gives it heavy tails.
     """
 
-    noise_size = 7
-    spread: Tensor
+    position: float = setting(0.28, "The deviation of a step, in box sizes.", strict=True)
+    velocity: float = setting(0.0, "The deviation of the velocity's own change, in box sizes.")
+    scale: float = setting(0.023, "The deviation of the change in log size.")
+    aspect: float = setting(0.007, "The deviation of the change in log aspect.")
+    angle: float = setting(0.018, "The deviation of the change in angle, in radians.")
+    position_tail: float = setting(2.3, "Every fourth particle steps this many times farther.", strict=True)
+    shape_tail: float = setting(1.75, "Another fourth change their shape this many times more.")
+    damping: float = setting(0.87, "The share of the velocity that one frame passes on.", 0, 1)
+    gain: float = setting(0.165, "The share of each surprise in position that the velocity takes up.", 0, 1)
 
-    def __init__(
-        self,
-        position: float = 0.28,
-        velocity: float = 0.0,
-        scale: float = 0.023,
-        aspect: float = 0.007,
-        angle: float = 0.018,
-        leap: float = 2.3,
-        damping: float = 0.87,
-        gain: float = 0.165,
-        lurch: float = 1.75,
-    ) -> None:
-        super().__init__()
-        if not position > 0:
-            raise InputError(f"The deviation of position must be above 0, not {position}.")
-        self.position_deviation, self.velocity_deviation = position, velocity
-        self.leap, self.lurch = leap, lurch
-        self.damping, self.gain = damping, gain
-        spread = [[scale, scale, 0], [aspect, -aspect, 0], [0, 0, angle]]
-        self.register_buffer("spread", torch.tensor(spread, dtype=torch.float32))
+    noise_size = 7
+
+    def setup(self) -> None:
+        spread = [[self.scale, self.scale, 0], [self.aspect, -self.aspect, 0], [0, 0, self.angle]]
+        self.spread = nn.Buffer(torch.tensor(spread, dtype=torch.float32), persistent=False)
 
     @staticmethod
     def expected_pose(states: Tensor) -> Tensor:
@@ -70,19 +59,17 @@ class BoxMotion(Motion):
         """The states [..., 7] of `poses` [..., 5] that do not move."""
         return nn.functional.pad(poses, (0, 2))
 
-    def position(self, particles: Tensor) -> tuple[Tensor, Tensor]:
-        deviation = box_size(particles)[..., None] * self.position_deviation
-        deviation[:, ::4] *= self.leap
+    def next_position(self, particles: Tensor) -> tuple[Tensor, Tensor]:
+        deviation = box_size(particles)[..., None] * self.position
+        deviation[:, ::4] *= self.position_tail
         return particles[..., :2] + particles[..., POSE_SIZE:], deviation
 
     def forward(self, particles: Tensor, noise: Tensor) -> Tensor:
-        mean, deviation = self.position(particles)
+        mean, deviation = self.next_position(particles)
         surprise = deviation * noise[..., :2]
         reshaping = noise[..., 2:POSE_SIZE] @ self.spread
-        reshaping[:, 1::4] *= self.lurch
+        reshaping[:, 1::4] *= self.shape_tail
         velocity = (self.damping * particles[..., POSE_SIZE:]).add_(surprise, alpha=self.gain)
-        if self.velocity_deviation:
-            velocity.addcmul_(
-                box_size(particles)[..., None], noise[..., POSE_SIZE:], value=self.velocity_deviation
-            )
+        if self.velocity:
+            velocity.addcmul_(box_size(particles)[..., None], noise[..., POSE_SIZE:], value=self.velocity)
         return torch.cat([mean + surprise, particles[..., 2:POSE_SIZE] + reshaping, velocity], -1)

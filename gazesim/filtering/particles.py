@@ -4,14 +4,13 @@ import math
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from gazesim.errors import InputError
 from gazesim.filtering.guide import guided_noise
-from gazesim.filtering.motion import Motion
+from gazesim.filtering.motion import BoxMotion, Motion
 from gazesim.geometry import Heatmap
+from gazesim.settings import Part, setting, subpart
 
-MAX_PARTICLES = 100_000
 # Keeps the normal quantile of uniform noise finite: about 4.75 deviations.
 TAIL = 1e-6
 
@@ -39,20 +38,15 @@ def systematic_ancestors(log_weights: Tensor, noise: Tensor) -> Tensor:
     return torch.searchsorted(log_weights.exp().cumsum(-1), teeth, right=True).clamp(max=count - 1)
 
 
-class ParticleFilter(nn.Module):
+class ParticleFilter(Part):
     """A sampling-importance-resampling filter over any `Motion`.
 
-    It draws no random numbers: all noise is an argument, uniform on [0, 1). It resamples when the
-    effective sample size is at most `resample_below` times `count`, so 1 means on every step.
+    It draws no random numbers: all noise is an argument, uniform on [0, 1).
     """
 
-    def __init__(self, motion: Motion, count: int = 256, resample_below: float = 1.0) -> None:
-        super().__init__()
-        if not isinstance(count, int) or not 1 <= count <= MAX_PARTICLES:
-            raise InputError(f"A filter has 1 to {MAX_PARTICLES} particles, not {count}.")
-        self.motion = motion
-        self.count = count
-        self.resample_below = resample_below
+    motion: Motion = subpart(BoxMotion, "How a state changes from one step to the next.")
+    count: int = setting(256, "Particles for each target.", 1, 100_000)
+    resample_below: float = setting(1.0, "Resample when the effective share of particles is at most this.")
 
     def init(self, states: Tensor) -> Belief:
         """Equal weights on the particles `states` [B, N, S], or on copies of known states [B, S]."""
@@ -81,7 +75,9 @@ class ParticleFilter(nn.Module):
         normal = (2 * noise - 1).erfinv() * math.sqrt(2)
         if guide is None:
             return Belief(self.motion(belief.particles, normal), belief.log_weights)
-        kicks, log_evidence = guided_noise(*self.motion.position(belief.particles), guide, noise[..., :2])
+        kicks, log_evidence = guided_noise(
+            *self.motion.next_position(belief.particles), guide, noise[..., :2]
+        )
         moved = self.motion(belief.particles, torch.cat([kicks, normal[..., 2:]], -1))
         return self.update(Belief(moved, belief.log_weights), log_evidence)
 

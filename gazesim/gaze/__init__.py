@@ -1,8 +1,5 @@
 """Gaze policies: where to look next, learned from rewards alone."""
 
-from gazesim.gaze.bandits import EXP3, Hedge
-from gazesim.gaze.base import GazePolicy
-from gazesim.gaze.baselines import Centre, Fixed, Random, RoundRobin
-from gazesim.gaze.bayesopt import BayesOpt
+import lazy_loader
 
-__all__ = ["EXP3", "BayesOpt", "Centre", "Fixed", "GazePolicy", "Hedge", "Random", "RoundRobin"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,22 +3,21 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from gazesim.errors import InputError
 from gazesim.gaze.base import GazePolicy, gaze_grid, nearest
+from gazesim.settings import Part, setting
 
 
 class Weights(NamedTuple):
     log_weights: Tensor  # [B, K], log omega, shifted so that the largest is 0
 
 
-class _ExponentialWeights(GazePolicy[Weights]):
-    gazes: Tensor
+class _ExponentialWeights(Part, GazePolicy[Weights]):
+    side: int = setting(3, "Gazes along each side of the grid.", 1, 32)
 
-    def __init__(self, side: int) -> None:
-        super().__init__()
-        self.register_buffer("gazes", gaze_grid(side))
+    def setup(self) -> None:
+        self.gazes = nn.Buffer(gaze_grid(self.side), persistent=False)
 
     def init(self, batch: int, device: torch.device) -> Weights:
         return Weights(torch.zeros(batch, len(self.gazes), device=device))
@@ -46,11 +45,7 @@ class _ExponentialWeights(GazePolicy[Weights]):
 class Hedge(_ExponentialWeights):
     """Full information: all `side`^2 gazes are scored each frame, and p = softmax(rate x summed reward)."""
 
-    def __init__(self, side: int = 3, rate: float = 0.1) -> None:
-        super().__init__(side)
-        if not 0 < rate < torch.inf:
-            raise InputError(f"Hedge's rate must be a positive number; got {rate}.")
-        self.rate = rate
+    rate: float = setting(0.1, "How fast the policy commits to the best gaze.", strict=True)
 
     def select(self, state: Weights, noise: Tensor, confidence: Tensor) -> Tensor:
         count = len(self.gazes)
@@ -66,11 +61,7 @@ class EXP3(_ExponentialWeights):
     The fixation alone is scored, and its omega grows by exp(gamma r / (p K)).
     """
 
-    def __init__(self, side: int = 3, gamma: float = 0.1) -> None:
-        super().__init__(side)
-        if not 0 < gamma <= 1:
-            raise InputError(f"EXP3's gamma must be above 0 and at most 1; got {gamma}.")
-        self.gamma = gamma
+    gamma: float = setting(0.1, "The share of looks that explore.", 1e-6, 1)
 
     def probabilities(self, state: Weights) -> Tensor:
         return (1 - self.gamma) * super().probabilities(state) + self.gamma / len(self.gazes)

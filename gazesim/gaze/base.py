@@ -6,7 +6,6 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from gazesim.errors import InputError
 from gazesim.geometry import cell_grid
 
 State = TypeVar("State")
@@ -46,8 +45,6 @@ class GazePolicy(nn.Module, ABC, Generic[State]):
 
 def gaze_grid(side: int) -> Tensor:
     """The centres [side^2, 2] of the cells of a `side` x `side` grid over the box, row by row."""
-    if not isinstance(side, int) or side < 1:
-        raise InputError(f"A grid of gazes needs a whole number of at least 1 a side; got {side}.")
     return cell_grid(side)
 
 

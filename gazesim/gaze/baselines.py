@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gazesim.errors import InputError
 from gazesim.gaze.base import GazePolicy, gaze_grid
+from gazesim.settings import Part, setting
 
 
 class Clock(NamedTuple):
     frames: Tensor  # [B], how many rewards were seen
 
 
-class _Baseline(GazePolicy[Clock]):
+class _Baseline(Part, GazePolicy[Clock]):
     def init(self, batch: int, device: torch.device) -> Clock:
         return Clock(torch.zeros(batch, dtype=torch.long, device=device))
 
@@ -23,25 +24,24 @@ class _Baseline(GazePolicy[Clock]):
 
 
 class Fixed(_Baseline):
-    """Always looks at `gaze`, a point (x, y) of [-1, 1]^2."""
+    """Always looks at one point."""
 
-    gaze: Tensor
+    gaze: Sequence[float] = setting((0.0, 0.0), "The point (x, y) of [-1, 1]^2.")
 
-    def __init__(self, gaze: Sequence[float]) -> None:
-        super().__init__()
-        if len(gaze) != 2 or not all(-1 <= value <= 1 for value in gaze):
-            raise InputError(f"A gaze is x, y, each from -1 to 1; got {gaze}.")
-        self.register_buffer("gaze", torch.tensor(gaze, dtype=torch.float32))
+    def setup(self) -> None:
+        if len(self.gaze) != 2 or not all(-1 <= value <= 1 for value in self.gaze):
+            raise InputError(f"A gaze is x, y, each from -1 to 1; got {self.gaze}.")
+        self.point = nn.Buffer(torch.tensor(self.gaze, dtype=torch.float32), persistent=False)
 
     def select(self, state: Clock, noise: Tensor, confidence: Tensor) -> Tensor:
-        return self.gaze.repeat(len(noise), 1, 1)
+        return self.point.repeat(len(noise), 1, 1)
 
 
-class Centre(Fixed):
+class Centre(_Baseline):
     """Always looks at the centre of the box."""
 
-    def __init__(self) -> None:
-        super().__init__((0.0, 0.0))
+    def select(self, state: Clock, noise: Tensor, confidence: Tensor) -> Tensor:
+        return torch.zeros_like(noise).unsqueeze(1)
 
 
 class Random(_Baseline):
@@ -54,11 +54,10 @@ class Random(_Baseline):
 class RoundRobin(_Baseline):
     """Visits the gazes of a `side` x `side` grid in turn."""
 
-    gazes: Tensor
+    side: int = setting(3, "Gazes along each side of the grid.", 1, 32)
 
-    def __init__(self, side: int = 3) -> None:
-        super().__init__()
-        self.register_buffer("gazes", gaze_grid(side))
+    def setup(self) -> None:
+        self.gazes = nn.Buffer(gaze_grid(self.side), persistent=False)
 
     def select(self, state: Clock, noise: Tensor, confidence: Tensor) -> Tensor:
         return self.gazes.index_select(0, state.frames % len(self.gazes)).unsqueeze(1)

@@ -6,47 +6,21 @@ joint posterior exactly, as a Kalman filter would, so the frames between searche
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from gazesim.errors import InputError
 from gazesim.gaze.acquisition import maximise, region_probes
 from gazesim.gaze.base import GazePolicy, gaze_grid, nearest
 from gazesim.gaze.memory import Memory
-from gazesim.gaze.process import Posterior, RewardProcess
+from gazesim.gaze.process import LENGTH_RANGE, Posterior, RewardProcess
 from gazesim.records import map_tensors
+from gazesim.settings import Part, revise, setting
 
-WARM_UP = 10  # Rewards collected before the hyperparameters move: the paper's Section 3.3.
 DELTA = 0.001  # In the paper's schedule for beta.
-MOST = {"memory": 1024, "regions": 16}  # Beyond these a search takes seconds a target.
-FIT_ROWS = 48  # A fit reads only the latest rows: its cost is cubic, and four values need few.
 DIGIT_HALF_WIDTH = 10  # The paper gives lengths in pixels, and a digit's box is 20 across.
-
-PRESETS: dict[str, dict[str, Any]] = {
-    # Section 4's choice: the squared exponential, and the weak prior at 8 px.
-    "paper": {
-        "length_scale": 8 / DIGIT_HALF_WIDTH,
-        "prior_scale": 10 / DIGIT_HALF_WIDTH,
-        "prior_freedom": 1,
-        "beta": None,
-        "drift": 0.0,
-        "caution": 0.0,
-        "learn_level": False,
-        "extent": 2 / 3,  # The square that the nine gazes of Hedge and EXP3 span.
-        "memory": 192,
-        "regions": 4,
-        "search_every": 10,
-        "search_steps": 4,
-        "fit_every": 30,
-        "fit_steps": 6,
-    },
-    # Half as many rewards arrive, since that tracker fixates on every other frame.
-    "fast": {"search_every": 60, "fit_every": 180},
-    # Chosen on hard videos of training digits. A glimpse from near the centre sees the whole digit.
-    "best": {"length_scale": 0.3, "prior_scale": 0.1, "beta": 9.0, "drift": 0.02, "extent": 0.2},
-}
 
 
 class Shortlist(NamedTuple):
@@ -66,74 +40,46 @@ class BayesOptState(NamedTuple):
     shortlist: Shortlist
 
 
-class BayesOpt(GazePolicy[BayesOptState]):
+class BayesOpt(Part, GazePolicy[BayesOptState]):
     """Looks where m(a) + sqrt(beta) confidence^caution s(a) is highest: the paper's Eq. 4, mended.
 
     The defaults suit real video. Lengths are in half-boxes, the unit of a gaze.
-
-    Args:
-        kernel: "squared_exponential", "matern52" or "matern32".
-        length_scale, prior_scale, prior_freedom: the Student-t prior of each axis's length scale.
-        beta: the weight of exploration; None for the paper's 2 log(t^3 pi^2 / (3 delta)).
-        drift: the share of the surface's variance that each frame renews; 0 for a static surface.
-        caution: how fast exploration backs off as the track's confidence falls; 0 for not at all.
-        learn_level: estimate a constant prior mean, where the paper fixes it at 0.
-        extent: gazes stay this close to the centre on each axis; 1 is the whole box.
-        memory: rewards kept apart. Past that, a drifting surface forgets the oldest, and a static one
-            averages each new reward with its nearest neighbour.
-        regions: the box is searched in `regions` x `regions` parts.
-        search_every, search_steps: frames between BoTorch's searches, and the gradient steps of each.
-        fit_every, fit_steps: the same for the MAP fit of the hyperparameters.
     """
 
-    probes: Tensor
+    kernel: Literal["squared_exponential", "matern52", "matern32"] = setting(
+        "squared_exponential", "Or `matern52`, `matern32`."
+    )
+    length_scale: float = setting(0.7, "The centre of each length scale's Student-t prior.", *LENGTH_RANGE)
+    prior_scale: float = setting(0.2, "That prior's scale.", strict=True)
+    prior_freedom: float = setting(3.0, "Its degrees of freedom.", strict=True)
+    beta: float | None = setting(2.0, "The weight of exploration; null for the paper's schedule.")
+    drift: float = setting(0.1, "The share of the surface's variance that each frame renews.", 0, 0.999)
+    caution: float = setting(1.0, "Exploration is multiplied by the track's confidence to this power.")
+    learn_level: bool = setting(True, "Estimate a constant prior mean, which the paper fixes at 0.")
+    extent: float = setting(1.0, "How far from the centre a gaze may go, on each axis.", 0.01, 1)
+    memory: int = setting(32, "Rewards kept apart. Later ones replace the oldest, or are pooled.", 1, 1024)
+    regions: int = setting(3, "The box is searched in this many regions along each side.", 1, 16)
+    warm_up: int = setting(10, "Rewards collected before the first fit, as in the paper's Section 3.3.")
+    search_every: int = setting(20, "Frames between BoTorch's searches.", 1)
+    search_steps: int = setting(2, "Gradient steps in each.", 1)
+    fit_every: int = setting(60, "Frames between MAP fits of the hyperparameters.", 1)
+    fit_steps: int = setting(3, "Gradient steps in each.", 1)
+    fit_rows: int = setting(48, "A fit, whose cost is cubic, reads this many of the latest rewards.", 1)
 
-    def __init__(
-        self,
-        kernel: str = "squared_exponential",
-        length_scale: float = 0.7,
-        prior_scale: float = 0.2,
-        prior_freedom: float = 3,
-        beta: float | None = 2.0,
-        drift: float = 0.1,
-        caution: float = 1.0,
-        learn_level: bool = True,
-        extent: float = 1.0,
-        memory: int = 32,
-        regions: int = 3,
-        search_every: int = 20,
-        search_steps: int = 2,
-        fit_every: int = 60,
-        fit_steps: int = 3,
-    ) -> None:
-        super().__init__()
-        counts = {"memory": memory, "regions": regions, "search_every": search_every}
-        counts |= {"search_steps": search_steps, "fit_every": fit_every, "fit_steps": fit_steps}
-        for name, count in counts.items():
-            if not isinstance(count, int) or count < 1:
-                raise InputError(f"{name} must be a whole number of at least 1; got {count}.")
-            if count > MOST.get(name, count):
-                raise InputError(f"{name} can be at most {MOST[name]}; got {count}.")
-        if not (0 <= caution < math.inf and 0 <= (beta or 0) < math.inf):
-            raise InputError(f"beta and caution must be finite and not negative; got {beta} and {caution}.")
-        if not 0 < extent <= 1:
-            raise InputError(f"extent must be above 0 and at most 1; got {extent}.")
-        self.extent = extent
-        self.process = RewardProcess(kernel, length_scale, prior_scale, prior_freedom, drift, learn_level)
-        self.beta, self.drift, self.caution, self.memory = beta, drift, caution, memory
-        self.search_every, self.search_steps = search_every, search_steps
-        self.fit_every, self.fit_steps = fit_every, fit_steps
-        self.register_buffer("probes", region_probes(regions))
+    def setup(self) -> None:
+        prior = self.length_scale, self.prior_scale, self.prior_freedom
+        self.process = RewardProcess(self.kernel, *prior, self.drift, self.learn_level)
+        self.probes = nn.Buffer(region_probes(self.regions), persistent=False)
         # The first shortlist is kept as buffers, so that `init` calls no kernel and reads nothing back.
         posterior = Posterior(self.process, Memory.empty(1, 1, self.probes.device), self.process.first[None])
-        gazes = torch.cat([gaze_grid(1), gaze_grid(regions)]) * extent
+        gazes = torch.cat([gaze_grid(1), gaze_grid(self.regions)]) * self.extent
         for name, tensor in _shortlist(posterior, gazes[None])._asdict().items():
             self.register_buffer(f"first_{name}", tensor, persistent=False)
 
     @classmethod
     def preset(cls, name: str, **options: Any) -> "BayesOpt":
-        """The policy for the tracker preset `name`. Those without settings of their own get the defaults."""
-        return cls(**(PRESETS.get(name, {}) | options))
+        """The policy of the tracker preset `name`. Those without settings of their own get the defaults."""
+        return revise(PRESETS.get(name, cls)(), options)
 
     def init(self, batch: int, device: torch.device) -> BayesOptState:
         first = Shortlist(*(self.get_buffer(f"first_{name}") for name in Shortlist._fields))
@@ -156,18 +102,17 @@ class BayesOpt(GazePolicy[BayesOptState]):
 
     def maintain(self, state: BayesOptState, frame: int) -> BayesOptState:
         # The schedule follows the video's frames, so that targets of different ages share a call.
-        phase = frame - 1 - WARM_UP
+        phase = frame - 1 - self.warm_up
         fit = phase >= 0 and phase % self.fit_every == 0
         if not fit and phase % self.search_every:
             return state
         with torch.inference_mode(False), torch.no_grad():
             memory, hyperparameters = state.memory, state.hyperparameters
             if fit:
-                rows = map_tensors(
-                    torch.clone, memory.latest(FIT_ROWS)
-                )  # Autograd refuses inference tensors.
+                # Autograd refuses inference tensors.
+                rows = map_tensors(torch.clone, memory.latest(self.fit_rows))
                 fitted = self.process.fit(rows, hyperparameters, self.fit_steps)
-                hyperparameters = torch.where(memory.total >= WARM_UP, fitted, hyperparameters)
+                hyperparameters = torch.where(memory.total >= self.warm_up, fitted, hyperparameters)
             posterior = Posterior(self.process, memory.latest(self.memory), hyperparameters)
             beta = torch.ones_like(posterior.level[:, 0]) * self._beta(memory)
             gazes = maximise(posterior, beta, self.probes, self.extent, self.search_steps)
@@ -199,6 +144,31 @@ class BayesOpt(GazePolicy[BayesOptState]):
             lift = lift * math.sqrt(1 - self.drift)
             covariance = covariance + (prior - covariance) * self.drift
         return Shortlist(gazes, lift, covariance, prior, level, noise)
+
+
+PRESETS: dict[str, Callable[[], BayesOpt]] = {
+    # Half as many rewards arrive, since that tracker fixates on every other frame.
+    "fast": lambda: BayesOpt(search_every=60, fit_every=180),
+    # Section 4's choice: the squared exponential, and the weak prior at 8 px.
+    "paper": lambda: BayesOpt(
+        length_scale=8 / DIGIT_HALF_WIDTH,
+        prior_scale=10 / DIGIT_HALF_WIDTH,
+        prior_freedom=1,
+        beta=None,
+        drift=0,
+        caution=0,
+        learn_level=False,
+        extent=2 / 3,  # The square that the nine gazes of Hedge and EXP3 span.
+        memory=192,
+        regions=4,
+        search_every=10,
+        search_steps=4,
+        fit_every=30,
+        fit_steps=6,
+    ),
+    # Chosen on hard videos of training digits. A glimpse from near the centre sees the whole digit.
+    "best": lambda: BayesOpt(length_scale=0.3, prior_scale=0.1, beta=9, drift=0.02, extent=0.2),
+}
 
 
 def _shortlist(posterior: Posterior, gazes: Tensor) -> Shortlist:

@@ -12,7 +12,6 @@ from gpytorch.kernels import MaternKernel, RBFKernel
 from torch import Tensor, nn
 from torch.distributions import StudentT
 
-from gazesim.errors import InputError
 from gazesim.gaze.memory import Memory
 from gazesim.gaze.rprop import Rprop
 
@@ -52,26 +51,15 @@ class RewardProcess(nn.Module):
         learn_level: bool,
     ) -> None:
         super().__init__()
-        if kernel not in KERNELS:
-            raise InputError(f"Unknown kernel {kernel!r}. Choose from: {', '.join(KERNELS)}.")
-        if not LENGTH_RANGE[0] <= length_scale <= LENGTH_RANGE[1]:
-            raise InputError(f"length_scale must lie in {LENGTH_RANGE}, in half-boxes; got {length_scale}.")
-        if not (prior_scale > 0 and prior_freedom > 0):
-            raise InputError(
-                f"prior_scale and prior_freedom must be positive; got {prior_scale}, {prior_freedom}."
-            )
-        if not 0 <= drift < 1:
-            raise InputError(f"drift must be at least 0 and below 1; got {drift}.")
         self.drift, self.learn_level = drift, learn_level
-        self.kernel_name, self.prior_scale, self.prior_freedom = kernel, prior_scale, prior_freedom
         self.length_prior = StudentT(prior_freedom, length_scale, prior_scale, validate_args=False)
         # One kernel of unit length serves every target, whose inputs are divided by its own length scales.
         self.kernel = KERNELS[kernel](ard_num_dims=2).double().requires_grad_(False)
         self.kernel.lengthscale = 1.0
         first = (length_scale, length_scale, FIRST_MAGNITUDE, FIRST_NOISE)
-        self.register_buffer("first", torch.tensor(first).log())
+        self.register_buffer("first", torch.tensor(first).log(), persistent=False)
         bounds = (LENGTH_RANGE, LENGTH_RANGE, MAGNITUDE_RANGE, NOISE_RANGE)
-        self.register_buffer("bounds", torch.tensor(bounds).log().T.contiguous())
+        self.register_buffer("bounds", torch.tensor(bounds).log().T.contiguous(), persistent=False)
 
     def fit(self, memory: Memory, hyperparameters: Tensor, steps: int) -> Tensor:
         """The most probable hyperparameters met in `steps` steps of ascent, the given ones included."""

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from gazesim.data.store import replacing
 from gazesim.faces.clips import THUMBNAIL_SIDE, FaceClip
+from gazesim.files.store import replacing
 from gazesim.plotting.canvas import Canvas, colour_of
 
 COLUMNS = 8

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gazesim.data.store import replacing
+from gazesim.files.store import replacing
 
 PICTURE_WIDTH = 900
 

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
 
-from gazesim.data.store import replacing
 from gazesim.data.tracks import TrackRow
+from gazesim.files.store import replacing
 from gazesim.plotting.canvas import colour_of
 
 # More panels or legend entries than this cannot be read.

@@ -13,10 +13,9 @@ import torch
 from torch import Tensor
 
 from gazesim.errors import InputError
+from gazesim.lowlevel import SHAPE_STEP, batch_size, block_size, has_fast_bfloat16, row_products
 from gazesim.similarity.clips import Clips, gather, similar_lengths
-from gazesim.svm.budget import batch_size, block_size
 from gazesim.svm.problem import as_tensor
-from gazesim.svm.products import SHAPE_STEP, row_products
 from gazesim.svm.rows import pack
 
 # The paper's C: background frames matched to each clip.
@@ -105,10 +104,7 @@ class Background:
         components = None
         if size > 2 * RANKS[0]:
             components = _leading_components(self.features[:: max(len(self) // SAMPLE, 1)] - self.mean)
-        quick = device.type == "cuda" or (
-            torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        )
-        dtype = torch.bfloat16 if quick else torch.float32
+        dtype = torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
         components = None if components is None else components.to(dtype)
         blocks = self.features.split(block_size(self.features[0].nbytes, device))
         frames = torch.cat([_project((block - self.mean).to(dtype), components) for block in blocks])

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from gazesim.errors import InputError
+from gazesim.lowlevel import block_size
 from gazesim.similarity.base import ClipModels, LinearSimilarity, Similarity
 from gazesim.similarity.clips import Clips, gather, similar_lengths
-from gazesim.svm.budget import block_size
 
 # Dimensions of a clip's subspace. The paper gives none; set-matching work commonly keeps about ten.
 SUBSPACE_DIMENSIONS = 10

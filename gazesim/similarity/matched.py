@@ -6,11 +6,11 @@ As in the authors' code, the SVM has libsvm's bias and a confidence is its raw d
 import torch
 from torch import Tensor
 
+from gazesim.lowlevel import batch_size
 from gazesim.similarity.background import MATCHED_FRAMES, Background
 from gazesim.similarity.base import ClipModels, LinearSimilarity
 from gazesim.similarity.clips import Clips, gather, similar_lengths
 from gazesim.svm import LinearSVM, fit_svm, fit_svm_minus
-from gazesim.svm.budget import batch_size
 
 # A background of up to this many times the matched frames is shared.
 SHARED_UP_TO = 6

@@ -7,12 +7,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from gazesim.errors import InputError
+from gazesim.lowlevel import block_size
 from gazesim.similarity.background import Background
 from gazesim.similarity.base import ClipModels, LinearSimilarity
 from gazesim.similarity.clips import Clips
 from gazesim.similarity.matched import MBGS
 from gazesim.similarity.stacking import Stacked
-from gazesim.svm.budget import block_size
 
 # The share of the covariance's largest eigenvalue that is added to its diagonal, as in the authors' code.
 SHRINKAGE = 0.1

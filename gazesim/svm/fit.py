@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from gazesim.errors import InputError
+from gazesim.lowlevel import batch_size
 from gazesim.records import map_tensors
-from gazesim.svm.budget import batch_size
 from gazesim.svm.gradient import attach_gradients
 from gazesim.svm.model import ConvergenceError, LinearSVM
 from gazesim.svm.problem import (

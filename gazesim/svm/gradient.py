@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from gazesim.lowlevel import SHAPE_STEP
 from gazesim.svm.kernels import build_kernel
-from gazesim.svm.products import SHAPE_STEP
 from gazesim.svm.rows import Rows, pack
 from gazesim.svm.solver import Solution
 

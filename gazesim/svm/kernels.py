@@ -13,8 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gazesim.svm.budget import block_size
-from gazesim.svm.products import SHAPE_STEP, write_gram
+from gazesim.lowlevel import SHAPE_STEP, block_size, write_gram
 from gazesim.svm.rows import Rows, pack
 
 # (target [B, K], total [B, 1]) -> (step [B, K], shift [B, 1])

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from gazesim.svm.budget import block_size
-from gazesim.svm.products import row_products
+from gazesim.lowlevel import block_size, row_products
 from gazesim.svm.whitening import Whitening
 
 

@@ -14,10 +14,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gazesim.lowlevel import SHAPE_STEP, batch_size, block_size
 from gazesim.records import choose, put_rows, take_rows
-from gazesim.svm.budget import batch_size, block_size
 from gazesim.svm.kernels import build_kernel, kernel_bytes
-from gazesim.svm.products import SHAPE_STEP
 from gazesim.svm.rows import Rows, pack
 from gazesim.svm.start import gradient_ascent, rank_by_mean_difference
 from gazesim.svm.subproblem import Subproblem, solve_subproblem

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gazesim.svm.budget import block_size
+from gazesim.lowlevel import block_size
 from gazesim.svm.rows import Rows
 
 # Projected-gradient steps. By then, on problems of 430 x 128, more steps cost more than they save.

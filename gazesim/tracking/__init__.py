@@ -1,6 +1,5 @@
 """The tracker: its step, its slots, and loss and recovery."""
 
-from gazesim.tracking.loss import LossRule
-from gazesim.tracking.tracker import Tracker, TrackResult
+import lazy_loader
 
-__all__ = ["LossRule", "TrackResult", "Tracker"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,75 +1,54 @@
 """The tracker's step: a pure function of state, frames and noise, with fixed shapes and no host reads."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from gazesim.appearance.base import AppearanceModel, Assessment, Evidence, Survey
+from gazesim.appearance.base import AppearanceModel, Evidence, Survey
+from gazesim.appearance.correlation import CorrelationModel
+from gazesim.data.cuts import CutDetector, Scene
 from gazesim.data.frames import Frames
 from gazesim.errors import InputError
 from gazesim.filtering import Belief, BoxMotion, ParticleFilter, effective_sample_size
 from gazesim.filtering.boxes import confine, mode
 from gazesim.gaze.base import GazePolicy
+from gazesim.gaze.bayesopt import BayesOpt
 from gazesim.geometry import POSE_SIZE, to_boxes, to_frame, to_poses
-from gazesim.records import choose, map_tensors, take_rows
-from gazesim.tracking.identity import Rivals, cede, coast, find_rivals
+from gazesim.records import choose
+from gazesim.settings import Part, setting, subpart
+from gazesim.tracking.identity import LookAlikes, Rivals
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import Noise
-
-# Targets that a CPU takes at once. The temporaries of hundreds are mapped afresh on every frame, which
-# more than doubles the time.
-CPU_BLOCK = 32
+from gazesim.tracking.recovery import Recovery
+from gazesim.tracking.state import TrackState
 
 
-class TrackState(NamedTuple):
-    """All that B tracks carry from one frame to the next."""
+class StepInfo(NamedTuple):
+    """What one step found, whether or not the target is then held to be lost."""
 
-    belief: Belief
-    template: Any
-    first_template: Any  # never adapted, so that a track which has learned the wrong thing can be put right
-    first_box: Tensor  # [B, 4]
-    policy: Any
-    estimate: Tensor  # [B, 7]: pose and velocity
-    box: Tensor  # [B, 4]
-    gaze: Tensor  # [B, 2], in frame pixels
-    confidence: Tensor  # [B]
-    missing: Tensor  # [B]: for how many frames the target has been lost
-    active: Tensor  # [B]
+    pose: Tensor  # [B, 5]: the estimate
+    verdict: Tensor  # [B]: this frame's own confidence in it
+    trust: Tensor  # [B]: how far the frame was learned from
+    gazes: Tensor  # [B, K, 2], in the box's own coordinates
+    rewards: Tensor  # [B, K]
 
 
-class Look(NamedTuple):
-    """What filtering one frame found."""
+class Engine(Part):
+    """Joins an appearance model, a particle filter and a gaze policy."""
 
-    belief: Belief
-    estimate: Tensor  # [B, 7]
-    evidence: Evidence
-    assessment: Assessment
+    appearance: AppearanceModel = subpart(CorrelationModel, "How well an image matches the target.")
+    filter: ParticleFilter = subpart(ParticleFilter, "Joins motion with that evidence.")
+    policy: GazePolicy = subpart(BayesOpt, "Chooses where to look.")
+    loss: LossRule = subpart(LossRule, "When a target is lost, found and learned from.")
+    cuts: CutDetector = subpart(CutDetector, "Notices a change of scene.")
+    look_alikes: LookAlikes = subpart(LookAlikes, "Keeps tracks of similar things apart.")
+    recovery: Recovery = subpart(Recovery, "Searches for lost targets.")
+    fixate_every: int = setting(1, "One frame in this many gets a full step, and the others a glance.", 1)
 
-
-class Engine(nn.Module):
-    """Joins an appearance model, a particle filter and a gaze policy.
-
-    One frame in `fixate_every` gets a full `step`, and the others a `glide`.
-    """
-
-    def __init__(
-        self,
-        appearance: AppearanceModel,
-        filter: ParticleFilter,
-        policy: GazePolicy,
-        loss: LossRule,
-        fixate_every: int = 1,
-    ) -> None:
-        super().__init__()
-        if not isinstance(filter.motion, BoxMotion):
+    def setup(self) -> None:
+        if not isinstance(self.filter.motion, BoxMotion):
             raise InputError("The tracker's filter needs a BoxMotion.")
-        self.appearance = appearance
-        self.filter = filter
-        self.policy = policy
-        self.loss = loss
-        self.fixate_every = fixate_every
 
     def init(self, frames: Frames, boxes: Tensor) -> TrackState:
         """The state of targets at `boxes` [B, 4]."""
@@ -83,6 +62,7 @@ class Engine(nn.Module):
             first_template=template,
             first_box=boxes,
             policy=self.policy.init(len(boxes), boxes.device),
+            scene=Scene(self._thumbnails(frames), torch.zeros_like(boxes[:, 0])),
             estimate=estimate,
             box=boxes,
             gaze=poses[:, :2],
@@ -91,28 +71,53 @@ class Engine(nn.Module):
             active=active,
         )
 
-    def look(self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None) -> Look:
-        """Choose a gaze and filter one frame through it, learning nothing."""
+    def step(
+        self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None
+    ) -> tuple[TrackState, StepInfo]:
+        """Follow every target into the next frame. `rivals` are their look-alikes, if there are any."""
         gazes = self.policy.select(state.policy, noise.gaze, state.confidence)
-        survey, prior = self._predict(state, frames, noise, rivals)
+        survey = self.appearance.survey(state.template, frames, BoxMotion.expected_pose(state.estimate))
+        prior = self._predict(state, survey, frames, noise, rivals)
         particles, centre = prior.particles[..., :POSE_SIZE], mode(prior)[:, :POSE_SIZE]
         match = self.appearance.match(state.template, frames, particles, centre, gazes)
         belief = self.filter.update(prior, match.log_likelihood[:, 0])
         estimate = mode(belief)
+
         evidence = Evidence(survey, match, gazes, belief.log_weights, estimate[:, :POSE_SIZE])
         assessment = self.appearance.assess(state.template, frames, evidence)
-        if assessment.rewards is None:
-            sizes = effective_sample_size(prior.log_weights[:, None] + match.log_likelihood)
-            assessment = assessment._replace(rewards=sizes.reciprocal())
-        return Look(belief, estimate, evidence, assessment)
+        scene, cut = self.cuts.watch(state.scene, self._thumbnails(frames))
+        confidence, lost, trust = self.loss(assessment.confidence, state.confidence, state.lost, cut)
+        if rivals:
+            belief, estimate, crowded = self.look_alikes.coast(belief, estimate, state.estimate, rivals)
+            trust = trust * (1 - crowded)
 
-    def step(self, state: TrackState, frames: Frames, noise: Noise) -> TrackState:
-        """Follow every target into the next frame."""
-        return self._in_blocks(self._step, state, frames, noise)
+        template = self.appearance.adapt(state.template, evidence, assessment, trust * state.active)
+        if (rewards := assessment.rewards) is None:
+            rewards = effective_sample_size(prior.log_weights[:, None] + match.log_likelihood).reciprocal()
+        policy = choose(lost | ~state.active, state.policy, self.policy.observe(state.policy, gazes, rewards))
+        gaze = to_frame(gazes[:, :1], estimate[:, :POSE_SIZE])[:, 0]
+        state = state._replace(template=template, policy=policy, scene=scene, confidence=confidence)
+        info = StepInfo(evidence.pose, assessment.confidence, trust, gazes, rewards)
+        return self._moved(state, belief, estimate, gaze, lost), info
 
-    def glide(self, state: TrackState, frames: Frames, noise: Noise) -> TrackState:
-        """A step between fixations, by the periphery alone. It judges and learns nothing."""
-        return self._in_blocks(self._glide, state, frames, noise)
+    def glance(
+        self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None
+    ) -> tuple[TrackState, StepInfo]:
+        """A step between fixations, by the periphery alone. It judges and learns nothing, and has no gaze."""
+        survey = self.appearance.survey(state.template, frames, BoxMotion.expected_pose(state.estimate))
+        belief = self._predict(state, survey, frames, noise, rivals)
+        estimate = mode(belief)
+        estimate[:, 2:POSE_SIZE] = state.estimate[:, 2:POSE_SIZE]
+        if rivals:
+            belief, estimate, _ = self.look_alikes.coast(belief, estimate, state.estimate, rivals)
+        gaze, none = state.gaze + estimate[:, :2] - state.estimate[:, :2], state.gaze[:, None][:, :0]
+        info = StepInfo(estimate[:, :POSE_SIZE], state.confidence, 0 * state.confidence, none, none[..., 0])
+        return self._moved(state, belief, estimate, gaze, state.lost), info
+
+    def rivals(self, state: TrackState, frames: Frames) -> Rivals | None:
+        """Each target's nearest look-alikes, or None where there can be none."""
+        signatures = self.appearance.signature(state.template) if len(state.box) > 1 else None
+        return None if signatures is None else self.look_alikes.find(state, frames.start, signatures)
 
     def placed(self, state: TrackState, poses: Tensor) -> TrackState:
         """`state` with its targets at rest at `poses` [B, 5], and not lost."""
@@ -125,73 +130,14 @@ class Engine(nn.Module):
             missing=torch.zeros_like(state.missing),
         )
 
-    def describe(self) -> dict[str, str]:
-        """Every part's class, settings and weights in short, to tell whose a saved state is."""
-        summary = {"loss": repr(self.loss)}
-        for path, part in self.named_modules(prefix="tracker"):
-            if not type(part).__module__.startswith(("torch.", "gpytorch.", "botorch.")):
-                summary[path] = type(part).__name__
-                plain = {
-                    name: value for name, value in vars(part).items() if isinstance(value, int | float | str)
-                }
-                summary |= {f"{path}.{name}": repr(value) for name, value in plain.items() if name[0] != "_"}
-        # Four digits, because tables that are computed at start-up differ in the last bit between machines.
-        return summary | {
-            name: f"{tensor.abs().double().sum():.4g}" for name, tensor in self.state_dict().items()
-        }
-
-    def _step(self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None) -> TrackState:
-        belief, estimate, evidence, assessment = self.look(state, frames, noise, rivals)
-        confidence, lost, trust = self.loss.judge(assessment, state.confidence, state.missing > 0)
-        if rivals:
-            belief, estimate, crowded = coast(belief, estimate, state.estimate, rivals)
-            trust = trust * (1 - crowded)
-        policy = self.policy.observe(state.policy, evidence.gazes, cast(Tensor, assessment.rewards))
-        gaze = to_frame(evidence.gazes[:, :1], estimate[:, :POSE_SIZE])[:, 0]
-        held = lost | ~state.active
-        return self._moved(state, belief, estimate, gaze, lost)._replace(
-            template=self.appearance.adapt(state.template, evidence, assessment, trust * state.active),
-            policy=choose(held, state.policy, policy),
-            confidence=confidence,
-        )
-
-    def _glide(self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None) -> TrackState:
-        _, belief = self._predict(state, frames, noise, rivals)
-        estimate = torch.cat(
-            [(moved := mode(belief))[:, :2], state.estimate[:, 2:POSE_SIZE], moved[:, POSE_SIZE:]], -1
-        )
-        if rivals:
-            belief, estimate, _ = coast(belief, estimate, state.estimate, rivals)
-        gaze = state.gaze + estimate[:, :2] - state.estimate[:, :2]
-        return self._moved(state, belief, estimate, gaze, state.missing > 0)
-
-    def _in_blocks(
-        self, move: Callable[..., TrackState], state: TrackState, frames: Frames, noise: Noise
-    ) -> TrackState:
-        rivals, count = self._rivals(state, frames), len(state.box)
-        if state.box.is_cuda or count <= 2 * CPU_BLOCK:
-            return move(state, frames, noise, rivals)
-        blocks = [slice(start, start + CPU_BLOCK) for start in range(0, count, CPU_BLOCK)]
-        before = [take_rows(state, rows) for rows in blocks]
-        after = [
-            move(part, frames.take(rows), take_rows(noise, rows), rivals and take_rows(rivals, rows))
-            for part, rows in zip(before, blocks, strict=True)
-        ]
-        # What the move left as it was, such as the first template, is not copied.
-        return map_tensors(
-            lambda whole, old, *new: whole if new[0] is old else torch.cat(new), state, before[0], *after
-        )
-
     def _predict(
-        self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None
-    ) -> tuple[Survey | None, Belief]:
-        expected = BoxMotion.expected_pose(state.estimate)
-        survey = self.appearance.survey(state.template, frames, expected)
+        self, state: TrackState, survey: Survey | None, frames: Frames, noise: Noise, rivals: Rivals | None
+    ) -> Belief:
         guide = survey.log_likelihood if survey else None
         if guide and rivals:
-            guide = cede(guide, expected, rivals)
+            guide = self.look_alikes.exclude(guide, BoxMotion.expected_pose(state.estimate), rivals)
         belief = self.filter.predict(self.filter.resample(state.belief, noise.resample), noise.motion, guide)
-        return survey, confine(belief, frames.size)
+        return confine(belief, frames.size)
 
     def _moved(
         self, state: TrackState, belief: Belief, estimate: Tensor, gaze: Tensor, lost: Tensor
@@ -207,9 +153,5 @@ class Engine(nn.Module):
             missing=(state.missing + 1) * lost,
         )
 
-    def _rivals(self, state: TrackState, frames: Frames) -> Rivals | None:
-        signatures = self.appearance.signature(state.template) if len(state.box) > 1 else None
-        if signatures is None:
-            return None
-        poses, present = BoxMotion.expected_pose(state.estimate), state.active & (state.missing == 0)
-        return find_rivals(poses, present, frames.start, state.first_box, signatures)
+    def _thumbnails(self, frames: Frames) -> Tensor:
+        return self.cuts.thumbnails(frames, torch.nn.functional.pad(frames.size.float(), (2, 0)))

@@ -15,13 +15,8 @@ from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
 from gazesim.data.annotations import Box
 from gazesim.data.video import VideoFrame
 from gazesim.errors import InputError
+from gazesim.settings import Part, setting
 
-# Frames are shrunk to this longer side, and every length below is in its pixels.
-WORKING_SIDE = 320
-# The two frames lie this far apart, so that slow things move by a pixel.
-FRAME_GAP = 3
-# Ten seconds. To look later, give a start frame.
-SEARCH_FRAMES = 300
 # Four levels with this window follow about 20 pixels.
 PYRAMID_LEVELS = 4
 WINDOW = 7
@@ -30,62 +25,71 @@ ITERATIONS = 3
 GRADIENT_FLOOR = (2 / 255) ** 2
 CAMERA_FITS = 8
 LEAST_FLOW = 0.6
-# A pixel has changed at 12 grey levels, or at this many times the median change in a noisy video.
-LEAST_CHANGE = 12 / 255
-NOISE_MULTIPLE = 6
 LEAST_CHANGED_PIXELS = 12
-# The summed change of a thing 5 pixels across at a sixth of full contrast.
-LEAST_STRENGTH = 4
 # An affine camera model is off by about this much.
 SHAKE = 0.7
 # This share of a thing's change on each side is left out of its box, which ignores stray pixels.
 STRAY = 0.005
 # A square that slides along one axis changes along half of its rim.
 LEAST_MOVING_RIM = 0.35
-# Next to the strongest mover, weaker ones than this share are leaves and shadows.
-LEAST_SHARE = 0.15
-# More than this share of the frame moving against the camera is a cut or a flash.
-MOST_MOVING = 0.6
 
 
-def find_moving(frames: Iterable[VideoFrame], most_targets: int = 8) -> tuple[int, list[Box]]:
-    """The number of the first frame in which things move against the camera, and boxes around them."""
-    if not isinstance(most_targets, int) or most_targets < 1:
-        raise InputError(f"motion.most_targets must be 1 or more, not {most_targets!r}.")
-    recent: deque[VideoFrame] = deque(maxlen=FRAME_GAP + 1)
-    seen = 0
-    for seen, frame in zip(range(1, SEARCH_FRAMES + 1), frames, strict=False):
-        recent.append(frame)
-        if seen > FRAME_GAP and (boxes := moving_boxes(recent[0].pixels, frame.pixels)):
-            return recent[0].index, boxes[:most_targets]
-    raise InputError(f"Nothing moves in the first {seen} frames: give a later --start, or a --box.")
+class MotionFinder(Part):
+    """Finds what moves against the camera. Lengths are in pixels of the shrunken frame."""
 
+    most_targets: int = setting(8, "The strongest movers that are taken.", 1)
+    search_frames: int = setting(300, "Frames that are looked through.", 2)
+    frame_gap: int = setting(
+        3, "The two frames lie this far apart, so that slow things move by a pixel.", 1, 100
+    )
+    working_side: int = setting(320, "Frames are shrunk to this longer side.", 32, 4096)
+    least_change: float = setting(0.047, "A pixel has changed at this share of the full range,", 0, 1)
+    noise_multiple: float = setting(6.0, "or at this many times the median change in a noisy video.")
+    least_strength: float = setting(4.0, "The least summed change: 5 x 5 pixels at a sixth of full contrast.")
+    least_share: float = setting(0.15, "Beside the strongest mover, weaker ones than this are shadows.", 0, 1)
+    most_moving: float = setting(0.6, "More than this share of the frame moving is a cut or a flash.", 0, 1)
 
-def moving_boxes(first: Tensor, second: Tensor) -> list[Box]:
-    """Boxes in the uint8 frame `first` [H, W, 3] around what moves by `second`, the strongest first."""
-    if first.shape != second.shape:
-        return []
-    before, after = _shrink(first), _shrink(second)
-    flow = optical_flow(before, after)
-    camera = _camera_flow(flow, before)
-    inside = _warp(torch.ones_like(after), camera, "zeros")[0] > 0.999
-    change = _change(before, _warp(after, camera)) * inside
-    own = (flow - camera).numpy()
-    threshold = max(LEAST_CHANGE, NOISE_MULTIPLE * float(change.median()))
-    changed = (change > threshold).numpy() & (np.hypot(*own) > LEAST_FLOW)
-    if changed.mean() > MOST_MOVING:
-        return []
-    scale = np.array(first.shape[1::-1]) / before.shape[:0:-1]
-    found = []
-    for pixels in _group(changed, before):
-        strengths, (rows, columns) = change.numpy()[pixels], pixels.nonzero()
-        shift = np.median(own[:, pixels], axis=1)
-        low, high = (_outline(np.stack([columns, rows]), strengths, share) for share in (STRAY, 1 - STRAY))
-        start, end = low - shift.clip(max=0), high + 1 - shift.clip(min=0)
-        box = np.concatenate([start * scale, np.maximum(end - start, 2) * scale]).round()
-        found.append((float(strengths.sum()), tuple(box.tolist())))
-    found.sort(reverse=True)
-    return [box for strength, box in found if strength >= max(LEAST_STRENGTH, LEAST_SHARE * found[0][0])]
+    def forward(self, frames: Iterable[VideoFrame]) -> tuple[int, list[Box]]:
+        """The number of the first frame in which things move against the camera, and boxes around them."""
+        recent: deque[VideoFrame] = deque(maxlen=self.frame_gap + 1)
+        seen = 0
+        for seen, frame in zip(range(1, self.search_frames + 1), frames, strict=False):
+            recent.append(frame)
+            if seen > self.frame_gap and (boxes := self.boxes(recent[0].pixels, frame.pixels)):
+                return recent[0].index, boxes[: self.most_targets]
+        raise InputError(f"Nothing moves in the first {seen} frames: give a later --start, or a --box.")
+
+    def boxes(self, first: Tensor, second: Tensor) -> list[Box]:
+        """Boxes in the uint8 frame `first` [H, W, 3] around what moves by `second`, the strongest first."""
+        if first.shape != second.shape:
+            return []
+        before, after = _shrink(first, self.working_side), _shrink(second, self.working_side)
+        flow = optical_flow(before, after)
+        camera = _camera_flow(flow, before)
+        inside = _warp(torch.ones_like(after), camera, "zeros")[0] > 0.999
+        change = _change(before, _warp(after, camera)) * inside
+        own = (flow - camera).numpy()
+        threshold = max(self.least_change, self.noise_multiple * float(change.median()))
+        changed = (change > threshold).numpy() & (np.hypot(*own) > LEAST_FLOW)
+        if changed.mean() > self.most_moving:
+            return []
+        scale = np.array(first.shape[1::-1]) / before.shape[:0:-1]
+        found = []
+        for pixels in _group(changed, before, self.least_change):
+            strengths, (rows, columns) = change.numpy()[pixels], pixels.nonzero()
+            shift = np.median(own[:, pixels], axis=1)
+            low, high = (
+                _outline(np.stack([columns, rows]), strengths, share) for share in (STRAY, 1 - STRAY)
+            )
+            start, end = low - shift.clip(max=0), high + 1 - shift.clip(min=0)
+            box = np.concatenate([start * scale, np.maximum(end - start, 2) * scale]).round()
+            found.append((float(strengths.sum()), tuple(box.tolist())))
+        found.sort(reverse=True)
+        return [
+            box
+            for strength, box in found
+            if strength >= max(self.least_strength, self.least_share * found[0][0])
+        ]
 
 
 def _change(before: Tensor, after: Tensor) -> Tensor:
@@ -95,7 +99,7 @@ def _change(before: Tensor, after: Tensor) -> Tensor:
     )
 
 
-def _group(changed: np.ndarray, image: Tensor) -> Iterator[np.ndarray]:
+def _group(changed: np.ndarray, image: Tensor, least_change: float) -> Iterator[np.ndarray]:
     """The `changed` pixels [H, W] of each thing."""
     from scipy import ndimage  # Slow to import, and most runs are given their boxes.
 
@@ -103,7 +107,7 @@ def _group(changed: np.ndarray, image: Tensor) -> Iterator[np.ndarray]:
     changed = changed & (ndimage.uniform_filter(changed.astype(float), 3) > 0.3)
     near = ndimage.binary_dilation(changed, np.ones((WINDOW, WINDOW)))
     # A thing of one colour changes only at its two ends. They are joined by the plain area between them.
-    plain, count = ndimage.label(_slope(image).amax(0).numpy() < LEAST_CHANGE / 2)
+    plain, count = ndimage.label(_slope(image).amax(0).numpy() < least_change / 2)
     rim = (plain > 0) & ~ndimage.binary_erosion(plain > 0)
     rims, moving = (np.bincount(plain[part], minlength=count + 1) for part in (rim, rim & near))
     enclosed = (moving > LEAST_MOVING_RIM * rims) & (np.bincount(plain.ravel()) < plain.size / 4)
@@ -157,8 +161,8 @@ def _slope(image: Tensor) -> Tensor:
     return torch.hypot(*torch.gradient(image, dim=(1, 2)))
 
 
-def _shrink(frame: Tensor) -> Tensor:
-    factor = min(1, WORKING_SIDE / max(frame.shape))
+def _shrink(frame: Tensor, longer_side: int) -> Tensor:
+    factor = min(1, longer_side / max(frame.shape))
     size = [max(2, round(side * factor)) for side in frame.shape[:2]]
     return interpolate(frame.permute(2, 0, 1)[None], size, mode="bilinear", antialias=True)[0] / 255
 

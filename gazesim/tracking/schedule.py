@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from gazesim.data.annotations import Box, box_columns, check_width, column_names, read_box
-from gazesim.data.tables import Line, read_rows, to_number
 from gazesim.data.video import VideoFrame
 from gazesim.errors import InputError
+from gazesim.files.tables import Line, read_rows, to_number
 from gazesim.geometry import as_boxes, check_boxes
 from gazesim.tracking.session import SideTable
 from gazesim.tracking.tracker import Tracker, TrackResult

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gazesim.data.background import prefetch
 from gazesim.data.tracks import DECIMALS, TrackRow
 from gazesim.data.video import Video, VideoFrame
+from gazesim.threads import prefetch
 from gazesim.tracking.tracker import Tracker, TrackResult
 
 # Frames between reads from the device. Their pixels wait in memory meanwhile.

@@ -9,24 +9,24 @@ from torch import Tensor
 
 from gazesim.appearance.base import AppearanceModel
 from gazesim.data.frames import Frames, as_frame
-from gazesim.data.store import load_tensors, save_tensors
 from gazesim.devices import resolve_device
 from gazesim.errors import InputError
 from gazesim.filtering import ParticleFilter
 from gazesim.gaze.base import GazePolicy
 from gazesim.geometry import as_boxes, check_boxes
 from gazesim.records import flatten, map_tensors, put_rows, take_rows, unflatten
-from gazesim.tracking.engine import Engine, TrackState
+from gazesim.settings import CLASS, Changes, describe, revise
+from gazesim.tracking.engine import Engine, StepInfo
+from gazesim.tracking.execution import Blocks, Replay, Step
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import NoiseSource
-from gazesim.tracking.presets import preset_parts
-from gazesim.tracking.recovery import recover
-from gazesim.tracking.replay import Replay
+from gazesim.tracking.presets import preset_engine
+from gazesim.tracking.saved import open_state, save_state
+from gazesim.tracking.state import TrackState
 
 MAX_TARGETS = 4096
 # Targets times particles. The step holds about 2 kB for each.
 MAX_TOTAL_PARTICLES = 2**21
-STATE_KIND = "tracker state"
 
 Slots = int | Sequence[int] | Tensor
 
@@ -45,8 +45,9 @@ class TrackResult(NamedTuple):
 class Tracker:
     """Follows targets through frames: call `init` on the first and `update` on each one after.
 
-    A frame is an array, a tensor or a PIL image, or `Frames` for a different video per target. Any part that
-    is not given comes from `preset`. On CUDA, `replay` runs the step as a captured graph.
+    A frame is an array, a tensor or a PIL image, or `Frames` for a different video per target. Every field of
+    `Engine` is an argument: a part, a value, or a mapping of changes to the part that `preset` has. On CUDA,
+    `replay` runs the step as a captured graph. `info` is what the latest step found.
     """
 
     def __init__(
@@ -55,28 +56,26 @@ class Tracker:
         seed: int = 0,
         device: str | torch.device = "cpu",
         preset: str = "default",
-        appearance: AppearanceModel | None = None,
-        filter: ParticleFilter | None = None,
-        policy: GazePolicy | None = None,
-        loss: LossRule | None = None,
+        appearance: AppearanceModel | Changes | None = None,
+        filter: ParticleFilter | Changes | None = None,
+        policy: GazePolicy | Changes | None = None,
+        loss: LossRule | Changes | None = None,
         replay: bool = False,
+        **settings: Any,
     ) -> None:
         if not isinstance(seed, int):
             raise InputError(f"The seed must be a whole number, not {seed!r}.")
-        given: dict[str, Any] = {"appearance": appearance, "filter": filter, "policy": policy, "loss": loss}
-        parts: dict[str, Any] = preset_parts(preset) | {
-            name: part for name, part in given.items() if part is not None
-        }
-        self.device = resolve_device(device)
-        self.engine = Engine(**parts).to(self.device)
+        given = {"appearance": appearance, "filter": filter, "policy": policy, "loss": loss, **settings}
+        changes = {name: value for name, value in given.items() if value is not None}
+        self.device, self.replay = resolve_device(device), replay
         if replay and self.device.type != "cuda":
             raise InputError("replay captures a CUDA graph, so it needs device=cuda.")
-        self._step, self._glide = (
-            Replay(move) if replay else move for move in (self.engine.step, self.engine.glide)
-        )
+        self._use(preset, revise(preset_engine(preset), changes), seed)
         self.frame = 0
-        self._noise = NoiseSource(seed, self.engine.filter, self.device)
+        self.info: StepInfo | None = None
         self._state: TrackState | None = None
+        # Tensors that a state from an earlier release did not have. They start from the next frame.
+        self._lacking: set[str] = set()
         # Each slot's number for drawing noise, and the numbers given out so far.
         self._targets: list[int] = []
         self._started = 0
@@ -86,6 +85,11 @@ class Tracker:
     def preset(cls, name: str, **options: Any) -> "Tracker":
         """The tracker `default`, `fast`, `paper` or `best`, with any of the constructor's options."""
         return cls(preset=name, **options)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting of every part, as nested plain values."""
+        return {name: value for name, value in describe(self.engine).items() if name != CLASS}
 
     @property
     def state(self) -> TrackState:
@@ -99,14 +103,13 @@ class Tracker:
         """The latest answer, as copies that the caller may change."""
         state = self.state
         centres = state.belief.particles[..., :2]
-        result = TrackResult(
-            state.box, state.confidence, state.missing > 0, state.gaze, state.active, centres
-        )
+        result = TrackResult(state.box, state.confidence, state.lost, state.gaze, state.active, centres)
         return map_tensors(Tensor.clone, result)
 
     def init(self, frame: Any, boxes: Any) -> TrackResult:
         """Start afresh, with one box or [B, 4] of them."""
-        self._state, self._shape = self._start(frame, as_boxes(boxes)), None
+        frame = frame if isinstance(frame, Frames) else as_frame(frame)
+        self._state, self._shape, self._lacking = self._start(frame, as_boxes(boxes)), None, set()
         self._same_size(frame)
         self._started = len(self._state.box)
         self._targets, self.frame = list(range(self._started)), 0
@@ -115,13 +118,15 @@ class Tracker:
     def update(self, frame: Any) -> TrackResult:
         """Follow the targets into the next frame."""
         state, frames = self.state, self._frames(self._same_size(frame), len(self._targets))
-        number = self.frame + 1
+        engine, number = self.engine, self.frame + 1
         with torch.inference_mode():
-            state = state._replace(policy=self.engine.policy.maintain(state.policy, number))
+            state = self._completed(state, frames)
+            state = state._replace(policy=engine.policy.maintain(state.policy, number))
             noise = self._noise.draw(self._targets, number)
-            move = self._glide if number % self.engine.fixate_every else self._step
-            state = recover(self.engine, move(state, frames, noise), frames, noise, number)
-        self._state, self.frame = state, number
+            step = self._glance if number % engine.fixate_every else self._step
+            state, info = step(state, frames, noise, engine.rivals(state, frames))
+            state = engine.recovery(engine, state, frames, noise, number)
+        self._state, self.info, self.frame, self._lacking = state, info, number, set()
         return self.result
 
     def add(self, frame: Any, boxes: Any) -> list[int]:
@@ -167,31 +172,44 @@ class Tracker:
             return self.engine.policy.surface(self.state.policy, gazes.to(self.device))
 
     def save(self, path: str | Path, extra: Any = None) -> None:
-        """Store the running state, and the JSON value `extra`, in one file."""
-        counters = {"frame": self.frame, "targets": self._targets, "started": self._started}
-        settings = {
-            "parts": self.engine.describe(),
-            "seed": self._noise.seed,
-            "shape": self._shape,
-            "extra": extra,
-            **counters,
-        }
-        save_tensors(path, STATE_KIND, flatten(self.state), settings)
+        """Store the running state, its settings and weights, and the JSON value `extra`, in one file."""
+        notes = {"frame": self.frame, "targets": self._targets, "started": self._started, "extra": extra}
+        notes |= {"seed": self._noise.seed, "shape": self._shape, "lacking": sorted(self._lacking)}
+        save_state(path, self._preset, self.engine, self.state, notes)
 
     def load(self, path: str | Path) -> Any:
-        """Continue from a file that a tracker with the same parts saved, and return its `extra`."""
-        tensors, settings = load_tensors(path, STATE_KIND)
-        parts = self.engine.describe()
-        if differing := [name for name in parts if parts[name] != settings["parts"].get(name)]:
-            raise InputError(
-                f"{path} was saved by a tracker with other settings: {', '.join(differing[:4])}."
-            )
-        like = self._start(torch.zeros(8, 8, 3, dtype=torch.uint8), as_boxes([0, 0, 8, 8]))
-        self._state = unflatten(like, {name: tensor.to(self.device) for name, tensor in tensors.items()})
-        self._noise = NoiseSource(settings["seed"], self.engine.filter, self.device)
-        self.frame, self._targets, self._started = settings["frame"], settings["targets"], settings["started"]
-        self._shape = settings["shape"]
-        return settings["extra"]
+        """Continue from a saved state, under its own settings and seed, and return its `extra`.
+
+        It is refused if this tracker was given a preset, part or setting that the saved one did not have.
+        """
+        preset, engine, tensors, notes = open_state(path, self._preset, self.engine)
+        count, blank = len(notes["targets"]), torch.zeros(8, 8, 3, dtype=torch.uint8, device=self.device)
+        with torch.no_grad():
+            one = engine.to(self.device).init(Frames.shared(blank, 1), as_boxes([0, 0, 8, 8]).to(self.device))
+        like = flatten(map_tensors(lambda tensor: tensor.expand(count, *tensor.shape[1:]), one))
+        whole = {name: tensors.get(name, own).to(self.device) for name, own in like.items()}
+        if unfit := [name for name, own in like.items() if whole[name].shape != own.shape]:
+            raise InputError(f"{path} was saved by a tracker with other settings: {unfit[0]} does not fit.")
+        self._use(preset, engine, notes["seed"])
+        self._state = unflatten(one, whole)
+        self._lacking = like.keys() - tensors.keys() | set(notes.get("lacking", ()))
+        self.frame, self._targets, self._started = notes["frame"], notes["targets"], notes["started"]
+        self._shape = notes["shape"]
+        return notes["extra"]
+
+    def _use(self, preset: str, engine: Engine, seed: int) -> None:
+        self._preset, self.engine = preset, engine.to(self.device)
+        self._noise = NoiseSource(seed, engine.filter, self.device)
+        steps: list[Step] = [engine.step, engine.glance]
+        if self.replay or self.device.type == "cpu":
+            steps = [Replay(step) if self.replay else Blocks(step) for step in steps]
+        self._step, self._glance = steps
+
+    def _completed(self, state: TrackState, frames: Frames) -> TrackState:
+        if not self._lacking:
+            return state
+        fresh = flatten(self.engine.init(frames, state.box))
+        return unflatten(state, flatten(state) | {name: fresh[name] for name in self._lacking})
 
     def _start(self, frame: Any, boxes: Tensor) -> TrackState:
         self._check_count(len(boxes))

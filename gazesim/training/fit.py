@@ -12,13 +12,15 @@ from typing import Any, TypeVar
 
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 
 from gazesim.appearance.rbm import RBM, FactoredRBM
-from gazesim.data.store import load_tensors, save_tensors
 from gazesim.devices import resolve_device
 from gazesim.errors import InputError
+from gazesim.files.store import load_tensors, save_tensors
+from gazesim.training.history import History
 from gazesim.training.module import ContrastiveDivergence, Recipe
 
 Machine = TypeVar("Machine", bound=RBM)
@@ -35,26 +37,30 @@ def fit_rbm(
     checkpoint_every: int = 500,
     resume: bool = False,
     progress: Callable[[range], Iterable[int]] = iter,
+    history: History | None = None,
+    logger: Logger | None = None,
     **recipe: float | None,
 ) -> Machine:
     """Train `rbm` in place on `inputs` [N, D], whitening included, and return it on the CPU.
 
     `recipe` changes fields of `Recipe`: steps, batch_size, rate, momentum, weight_decay. `checkpoint` names a
     file to keep up to date, which `resume` continues from. Under torchrun the processes share each batch.
+    The metrics go to `history`, and to any Lightning `logger`.
     """
     inputs = _checked(inputs, rbm)
     if isinstance(rbm, FactoredRBM):
         rbm.fit_whitening(inputs)
     module = ContrastiveDivergence(rbm.cpu().requires_grad_(), inputs, Recipe.of(rbm, **recipe), seed)
-    callbacks: list[Callback] = []
+    history = history or History()
+    callbacks: list[Callback] = [history]
     if checkpoint is not None:
-        callbacks = [keeper := _Checkpoints(checkpoint, checkpoint_every, module, inputs)]
+        callbacks.append(keeper := _Checkpoints(checkpoint, checkpoint_every, module, inputs, history))
         if resume:
             keeper.restore()
     steps = range(int(module.steps_done), module.recipe.steps)
     if steps:
         with _quiet_lightning(), torch.enable_grad():
-            trainer = _trainer(resolve_device(device), callbacks)
+            trainer = _trainer(resolve_device(device), callbacks, logger, module.log_every)
             if module.recipe.batch_size % trainer.world_size:
                 raise InputError(f"The batch size must be a multiple of the {trainer.world_size} processes.")
             trainer.fit(module, _Steps(steps, progress))
@@ -79,8 +85,10 @@ class _Steps:
 class _Checkpoints(Callback):
     """Keeps one checkpoint up to date. Lightning's own are pickles, which can run code when opened."""
 
-    def __init__(self, path: Path, every: int, module: ContrastiveDivergence, inputs: Tensor) -> None:
-        self.path, self.every, self.module = path, max(every, 1), module
+    def __init__(
+        self, path: Path, every: int, module: ContrastiveDivergence, inputs: Tensor, history: History
+    ) -> None:
+        self.path, self.every, self.module, self.history = path, max(every, 1), module, history
         fingerprint = zlib.crc32(inputs.contiguous().numpy().data)
         self.settings = module.rbm.sizes | vars(module.recipe) | {"seed": module.seed, "data": fingerprint}
 
@@ -89,7 +97,12 @@ class _Checkpoints(Callback):
         if due and trainer.is_global_zero:
             optimiser = self.module.optimiser.state_dict()["state"]
             momenta = {f"momentum.{number}": state["momentum_buffer"] for number, state in optimiser.items()}
-            save_tensors(self.path, KIND, self.module.state_dict() | momenta, self.settings)
+            save_tensors(
+                self.path,
+                KIND,
+                self.module.state_dict() | momenta,
+                self.settings | {"history": self.history.rows},
+            )
 
     def restore(self) -> None:
         tensors, settings = load_tensors(self.path, KIND)
@@ -103,9 +116,12 @@ class _Checkpoints(Callback):
             if (momentum := tensors.pop(f"momentum.{number}", None)) is not None:
                 self.module.optimiser.state[value]["momentum_buffer"] = momentum
         self.module.load_state_dict(tensors)
+        self.history.rows = settings.get("history", [])
 
 
-def _trainer(device: torch.device, callbacks: list[Callback]) -> Trainer:
+def _trainer(
+    device: torch.device, callbacks: list[Callback], logger: Logger | None, log_every: int
+) -> Trainer:
     placement: dict[str, Any] = {"devices": [device.index or 0] if device.type == "cuda" else 1}
     if (processes := int(os.environ.get("WORLD_SIZE", 1))) > 1:
         local = int(os.environ.get("LOCAL_WORLD_SIZE", processes))
@@ -116,7 +132,8 @@ def _trainer(device: torch.device, callbacks: list[Callback]) -> Trainer:
         accelerator=device.type,
         max_epochs=1,
         callbacks=callbacks,
-        logger=False,
+        logger=logger or False,
+        log_every_n_steps=log_every,
         enable_checkpointing=False,
         enable_progress_bar=False,
         enable_model_summary=False,

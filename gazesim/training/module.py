@@ -58,9 +58,9 @@ class ContrastiveDivergence(LightningModule):
     visible: Tensor
     steps_done: Tensor
 
-    def __init__(self, rbm: RBM, inputs: Tensor, recipe: Recipe, seed: int = 0) -> None:
+    def __init__(self, rbm: RBM, inputs: Tensor, recipe: Recipe, seed: int = 0, log_every: int = 20) -> None:
         super().__init__()
-        self.rbm, self.recipe, self.seed = rbm, recipe, seed
+        self.rbm, self.recipe, self.seed, self.log_every = rbm, recipe, seed, log_every
         self.register_buffer("visible", rbm.visible(inputs).detach(), persistent=False)
         self.register_buffer("chains", self.visible[self._draw_rows(self._generator(-1))])
         self.register_buffer("steps_done", torch.tensor(0))
@@ -79,6 +79,10 @@ class ContrastiveDivergence(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimiser
 
+    def logs_at(self, step: int) -> bool:
+        """Whether `step`, counted from 0, logs its metrics."""
+        return (step + 1) % self.log_every == 0 or step + 1 == self.recipe.steps
+
     def training_step(self, step: int) -> Tensor:
         generator = self._generator(step)
         rows = self._draw_rows(generator).to(self.device)
@@ -87,6 +91,8 @@ class ContrastiveDivergence(LightningModule):
         own = slice(self.global_rank * share, (self.global_rank + 1) * share)
         with torch.no_grad():
             negatives = self.rbm.transition(self.chains[own], noise[own])
+            if self.logs_at(step):
+                self._log_metrics(step, self.visible[rows[own]], self.chains[own], negatives)
             self._keep_chains(self.all_gather(negatives).view_as(self.chains))  # type: ignore[union-attr]
         # The rate falls to zero over the second half, which settles the noise of the chains.
         for group, rate in zip(self.optimiser.param_groups, self._rates, strict=True):
@@ -104,6 +110,16 @@ class ContrastiveDivergence(LightningModule):
         if isinstance(self.rbm, FactoredRBM):
             self.rbm.constrain()
         self.steps_done += 1
+
+    def _log_metrics(self, step: int, data: Tensor, chains: Tensor, moved: Tensor) -> None:
+        metrics = {
+            "data_free_energy": self.rbm.free_energy(data).mean(),
+            "chain_free_energy": self.rbm.free_energy(moved).mean(),
+            "hidden_activity": self.rbm.hidden_input(data).sigmoid().mean(),
+            "chain_movement": (moved - chains).square().mean().sqrt(),
+            "step": data.new_tensor(step + 1),  # Lightning's own count restarts when a run resumes.
+        }
+        self.log_dict(metrics, batch_size=len(data), sync_dist=True, logger=bool(self.trainer.loggers))
 
     def _keep_chains(self, moved: Tensor) -> None:
         if isinstance(self.rbm, FactoredRBM):

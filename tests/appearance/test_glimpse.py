@@ -70,8 +70,8 @@ def test_the_likelihood_is_the_bhattacharyya_coefficient_of_the_hidden_units(rbm
     )
     clean, image = template.window.pyramid[7, 0, :54], frames.pixels.view(10, 100, 100, 3)[7, ..., 0] / 255
     for (k, gaze), (n, shift) in itertools.product(enumerate(gazes), enumerate(shifts)):
-        p = model.rbm.hidden(cut_by_hand(clean, *(27 + 10 * gaze).round().long()))
-        q = model.rbm.hidden(cut_by_hand(image, *(poses[7, :2] + shift + 10 * gaze).round().long()))
+        p = model.machine.hidden(cut_by_hand(clean, *(27 + 10 * gaze).round().long()))
+        q = model.machine.hidden(cut_by_hand(image, *(poses[7, :2] + shift + 10 * gaze).round().long()))
         expected = 200 * ((p / p.sum() * q / q.sum()).sqrt().sum() - 1)
         assert found.log_likelihood[7, k, n].item() == pytest.approx(expected.item(), abs=0.05)
 
@@ -164,7 +164,7 @@ def test_the_step_does_no_host_work(rbm, policy):
     with fake_cuda(tracker.engine):
         inputs = [map_tensors(on_fake_cuda, record) for record in inputs]
         with no_host_work():
-            assert tracker.engine.step(*inputs).box.is_cuda
+            assert tracker.engine.step(*inputs)[0].box.is_cuda
 
 
 @pytest.mark.cuda

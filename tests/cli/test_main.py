@@ -1,11 +1,13 @@
 import subprocess
 import sys
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 from hydra import compose, initialize_config_module
 from hydra.utils import instantiate
+from omegaconf import OmegaConf
 
 from gazesim import Tracker
 from gazesim.cli.main import COMMANDS
@@ -63,6 +65,12 @@ def test_every_tracker_and_gaze_config_builds(choice):
         ("device=tpu", "cpu"),
         ("device=cuda:99", "device=cpu"),
         ("+tracker.colour=3", "colour"),
+        ("tracker.filter.cont=3", "Did you mean count?"),
+        ("+tracker.los.lose=0.1", "Did you mean loss?"),
+        ("+trakcer.loss.lose=0.1", "trakcer"),
+        ("tracker.filter.count=many", "whole number"),
+        ("tracker.appearance.fovea.rate=2", "at most 1"),
+        ("tracker.filter=3", "ParticleFilter"),
         ("--boxes", "--boxes"),
     ],
 )
@@ -71,6 +79,34 @@ def test_a_bad_setting_gets_one_line_and_writes_nothing(cli, clip, extra, messag
     assert (code, len(error.splitlines())) == (2, 1)
     assert message in error
     assert [path.name for path in Path().iterdir()] == [clip]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "tracker.filter.count=333",
+        "+tracker.loss.lose=0.0625",
+        "gaze=bayesopt +tracker.policy.drift=0.125",
+        "tracker=fast tracker.appearance.periphery.rate=0.5",
+        "gaze=botorch tracker.policy.acquisition=LogExpectedImprovement",
+    ],
+)
+def test_an_override_takes_effect_and_the_saved_config_rebuilds_the_tracker(cli, clip, overrides):
+    assert (
+        cli("track", clip, "--box", "40,30,40,50", "--no-overlay", "--out", "out", *overrides.split())[0] == 0
+    )
+    key, value = overrides.split()[-1].lstrip("+").split("=")
+    config, used = OmegaConf.load("out/config.yaml"), Tracker()
+    used.load("out/checkpoint.safetensors")
+    assert str(OmegaConf.select(config, key)) == value == str(attrgetter(key[len("tracker.") :])(used.engine))
+    assert config.tracker.appearance.fovea.reach == used.engine.appearance.fovea.reach
+    assert instantiate(config.tracker, _convert_="all").settings == used.settings
+
+
+def test_a_setting_can_be_swept(cli, clip):
+    sweep = ["--multirun", "tracker.filter.count=16,32", "--out", "out", "--no-overlay"]
+    assert cli("track", clip, "--box", "-5,30,40,50", *sweep)[0] == 0
+    assert [OmegaConf.load(f"out/{run}/config.yaml").tracker.filter.count for run in (0, 1)] == [16, 32]
 
 
 def test_an_unknown_command_names_the_known_ones(cli):

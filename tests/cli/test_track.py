@@ -12,8 +12,8 @@ from gazesim.data.tracks import read_tracks
 from gazesim.data.video import Video
 from gazesim.gaze import BayesOpt
 from gazesim.geometry import iou
+from gazesim.runs.recording import Recording
 from gazesim.tracking import Tracker
-from gazesim.tracking.recording import Recording
 from tests.layouts import write_frames
 from tests.videos import cut, encode
 

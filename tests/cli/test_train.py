@@ -37,6 +37,16 @@ def test_both_machines_train_on_both_inputs(cli, tmp_path, pictures, overrides, 
     assert Image.open(tmp_path / "filters.png").entropy() > 2
 
 
+def test_the_logged_metrics_go_on_when_a_run_resumes(cli, tmp_path, pictures):
+    command = ["train", pictures, "rbm=binary", "samples=500", "--out", tmp_path]
+    assert cli(*command, "steps=40")[0] == 0
+    first = (tmp_path / "metrics.csv").read_text().splitlines()
+    assert cli(*command, "steps=70", "--resume")[0] == 0
+    lines = (tmp_path / "metrics.csv").read_text().splitlines()
+    assert lines[:3] == first and [line.split(",")[0] for line in lines] == ["step", "20", "40", "60", "70"]
+    assert "data_free_energy" in lines[0] and Image.open(tmp_path / "curve.png").entropy() > 0.5
+
+
 def test_resuming_carries_on_and_refuses_other_settings(cli, tmp_path, pictures):
     command = ["train", pictures, "--out", tmp_path, *QUICK]
     assert cli(*command)[0] == 0

@@ -5,8 +5,8 @@ import pytest
 from got10k.datasets import VOT
 
 from gazesim.data.annotations import parse_box, read_regions, upright_boxes
-from gazesim.data.tables import read_rows, write_table
 from gazesim.errors import InputError
+from gazesim.files.tables import read_rows, write_table
 
 BOXES = [[10.5, 20, 30, 40], [11, 21.25, 30, 41]]
 

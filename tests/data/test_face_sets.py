@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from gazesim.data.face_pairs import read_pairs
 from gazesim.data.face_sets import open_face_set
+from gazesim.data.face_sets.pairs import read_pairs
 from gazesim.errors import InputError
 from tests.face_sets import (
     HEADER,

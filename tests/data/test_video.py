@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from gazesim.data import frames as frames_module
-from gazesim.data import video as video_module
 from gazesim.data.video import Video
-from gazesim.data.video_writer import write_video
+from gazesim.data.video import reader as video_module
+from gazesim.data.video.writer import write_video
 from gazesim.errors import InputError
 from tests.videos import cut, encode, number_of, numbered
 

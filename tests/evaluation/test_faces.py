@@ -8,8 +8,8 @@ from scipy.stats import spearmanr, ttest_rel
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import SVC
 
-from gazesim.data.face_pairs import read_pairs
 from gazesim.data.face_sets import open_face_set
+from gazesim.data.face_sets.pairs import read_pairs
 from gazesim.evaluation.face_folds import describe_fold
 from gazesim.evaluation.face_metrics import face_metrics
 from gazesim.evaluation.faces import METHODS, PAPER_METHODS, WITH_BACKGROUND, evaluate_faces

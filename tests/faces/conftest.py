@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from gazesim.data.downloads import find
-from gazesim.faces import detection, resnet
+from gazesim.faces import detection
 from gazesim.faces.clips import FaceReader
 from gazesim.faces.descriptors import Descriptor
-from gazesim.faces.tracks import FaceTracker
+from gazesim.faces.reading import resnet
+from gazesim.faces.reading.tracks import FaceTracker
+from gazesim.files.downloads import find
 from tests.face_scenes import puppet_reader
 
 

@@ -7,11 +7,11 @@ from PIL import Image
 from scipy import stats
 
 from gazesim.errors import InputError
-from gazesim.faces.calibration import Calibration, as_clips
-from gazesim.faces.metric import PoseMetric
+from gazesim.faces.deciding.calibration import Calibration, as_clips
+from gazesim.faces.deciding.metric import PoseMetric
+from gazesim.faces.deciding.thresholds import gallery_threshold, threshold_for
+from gazesim.faces.deciding.verifier import Verifier
 from gazesim.faces.people_folder import calibrate, list_clips
-from gazesim.faces.thresholds import gallery_threshold, threshold_for
-from gazesim.faces.verifier import Verifier
 from gazesim.metrics import roc
 from gazesim.similarity import Clips, Cosine
 from tests.face_scenes import drawn_clip, puppet_reader, stage

@@ -22,7 +22,7 @@ threshold: {THRESHOLD}
 def run(cli, tmp_path, monkeypatch):
     """Runs a face command on puppets, whose descriptor is a plain torch module plugged in from a config."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gazesim.faces.tracks.FaceDetector", PuppetDetector)
+    monkeypatch.setattr("gazesim.faces.reading.tracks.FaceDetector", PuppetDetector)
     (tmp_path / "own" / "descriptor").mkdir(parents=True)
     (tmp_path / "own" / "descriptor" / "puppets.yaml").write_text(PUPPETS)
     for person in range(4):
@@ -34,6 +34,14 @@ def run(cli, tmp_path, monkeypatch):
 def rows(path):
     with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.reader(file))
+
+
+def test_the_detectors_settings_take_effect_and_are_saved(run, tmp_path):
+    assert run("verify", "0.png", "1.png", "faces.detector.search_size=1920", "--out", "out")[0] == 0
+    saved = (tmp_path / "out/config.yaml").read_text()
+    assert "search_size: 1920" in saved and "close_span: 1.4" in saved
+    code, _, error = run("verify", "0.png", "1.png", "faces.detector.serch_size=1920")
+    assert code == 2 and "Did you mean search_size?" in error
 
 
 def test_verify_exits_0_for_either_verdict_and_2_without_a_face(run, tmp_path):

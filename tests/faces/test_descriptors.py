@@ -9,8 +9,8 @@ from torch import nn
 from benchmarks.dlib_peer import MISSING, dlib_python, run_dlib
 from gazesim.errors import InputError
 from gazesim.faces.descriptors import Descriptor
-from gazesim.faces.resnet import FaceResNet
-from gazesim.faces.stills import describe_stills
+from gazesim.faces.reading.resnet import FaceResNet
+from gazesim.faces.reading.stills import describe_stills
 from tests.fake_cuda import fake_cuda, no_host_work
 
 # Every sixteenth value that dlib 19.24 gives for `pattern()`.

@@ -9,11 +9,11 @@ from scipy import ndimage
 from skimage import data
 
 from gazesim.data.frames import as_frame
-from gazesim.faces.alignment import FRONTAL, aligned_windows, head_pose
-from gazesim.faces.quality import is_clear
-from gazesim.faces.stills import describe_stills
-from gazesim.faces.windows import cut_windows, squares
-from gazesim.geometry import to_frame
+from gazesim.data.windows import cut_windows
+from gazesim.faces.reading.alignment import FRONTAL, aligned_windows, head_pose
+from gazesim.faces.reading.quality import is_clear
+from gazesim.faces.reading.stills import describe_stills
+from gazesim.geometry import squares, to_frame
 
 PORTRAIT = Image.fromarray(data.astronaut()[:256, 96:352])
 

@@ -9,11 +9,11 @@ import torch
 
 from gazesim.errors import InputError
 from gazesim.faces.clips import NoFaceError
-from gazesim.faces.gallery import FILE_NAME, Gallery
-from gazesim.faces.identifier import Appearances, Identifier, Identity
+from gazesim.faces.deciding.gallery import FILE_NAME, Gallery
+from gazesim.faces.deciding.identifier import Appearances, Identifier, Identity
+from gazesim.faces.deciding.roster import NEIGHBOURS
+from gazesim.faces.deciding.verifier import Verifier
 from gazesim.faces.people_folder import calibrate
-from gazesim.faces.roster import NEIGHBOURS
-from gazesim.faces.verifier import Verifier
 from tests.face_scenes import drawn_clip, puppet_reader, stage
 
 STORED = Path(__file__).with_name("stored")

@@ -10,12 +10,12 @@ from PIL import Image
 from benchmarks.face_inputs import MATCHING
 from benchmarks.face_verdicts import GRID_FACE, Pointing
 from gazesim.data.video import Video
-from gazesim.faces.calibration import Calibration
 from gazesim.faces.clips import NoFaceError
-from gazesim.faces.gallery import Gallery
-from gazesim.faces.identifier import Identifier
-from gazesim.faces.stills import describe_with_pose
-from gazesim.faces.verifier import Verifier
+from gazesim.faces.deciding.calibration import Calibration
+from gazesim.faces.deciding.gallery import Gallery
+from gazesim.faces.deciding.identifier import Identifier
+from gazesim.faces.deciding.verifier import Verifier
+from gazesim.faces.reading.stills import describe_with_pose
 from gazesim.metrics import roc
 from gazesim.similarity import Clips, Cosine
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gazesim import Tracker
-from gazesim.faces.tracks import PATIENCE, FaceTracker
+from gazesim.faces.reading.tracks import FaceRule, FaceTracker
 from gazesim.geometry import iou
 from tests.face_scenes import PuppetDetector, stage
 
@@ -35,7 +35,7 @@ def test_calm_faces_are_looked_at_five_times_a_second(faces):
 
 
 def test_a_newcomer_gets_a_new_number_and_one_who_left_is_dropped(faces):
-    gone = round(PATIENCE * RATE) + 3
+    gone = round(FaceRule().patience * RATE) + 3
     frames = [stage()] + [stage((1, 10, 20))] * 7 + [stage((1, 10, 20), (2, 150, 50))] * 7
     steps = play(faces, frames + [stage((2, 150, 50))] * gone)
     assert steps[0].result is None

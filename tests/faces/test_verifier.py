@@ -6,7 +6,7 @@ from PIL import Image
 from gazesim.errors import InputError
 from gazesim.faces import clips
 from gazesim.faces.clips import NoFaceError
-from gazesim.faces.verifier import Verifier
+from gazesim.faces.deciding.verifier import Verifier
 from tests.face_scenes import puppet_reader, stage
 from tests.videos import cut, encode
 

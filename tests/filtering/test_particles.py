@@ -22,7 +22,7 @@ SENSOR = 1.2
 class ConstantVelocity(Motion):
     noise_size = 4
 
-    def position(self, particles):
+    def next_position(self, particles):
         return (particles @ TRANSITION.T)[..., :2], torch.full_like(particles[..., :1], DEVIATIONS[0])
 
     def forward(self, particles, noise):
@@ -93,7 +93,7 @@ def test_impossible_evidence_leaves_the_weights(value):
 
 
 def test_box_motion_moves_by_its_velocity_and_scales_its_noise_with_the_box():
-    motion = BoxMotion(position=0.1, leap=1, gain=0, damping=1)
+    motion = BoxMotion(position=0.1, position_tail=1, gain=0, damping=1)
     state = torch.tensor([10, 20, math.log(20), math.log(80), 0, 1, -2]).view(1, 1, -1)
     moved = motion(state, torch.tensor([1.0, 0, 0, 0, 0, 0, 0]).view(1, 1, -1))
     torch.testing.assert_close(moved[0, 0, :2], torch.tensor([15.0, 18]))
@@ -102,5 +102,5 @@ def test_box_motion_moves_by_its_velocity_and_scales_its_noise_with_the_box():
 
 @pytest.mark.parametrize("count", [0, 10**9, 2.5])
 def test_particle_count_is_limited(count):
-    with pytest.raises(InputError, match="particles"):
+    with pytest.raises(InputError, match="count"):
         ParticleFilter(BoxMotion(), count)

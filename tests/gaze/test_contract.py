@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gazesim.errors import InputError
-from gazesim.gaze import EXP3, BayesOpt, Centre, Fixed, Hedge, Random, RoundRobin
+from gazesim.gaze import EXP3, BayesOpt, Centre, ExactBayesOpt, Fixed, Hedge, Random, RoundRobin
 from gazesim.records import flatten, map_tensors, put_rows, unflatten
 from tests.fake_cuda import fake_cuda, no_host_work, on_fake_cuda
 
@@ -16,6 +16,7 @@ POLICIES = {
     "paper": partial(BayesOpt.preset, "paper", memory=24),
     "matern": partial(BayesOpt, kernel="matern32"),
     "best": partial(BayesOpt.preset, "best"),
+    "botorch": partial(ExactBayesOpt, search_every=40, memory=24),
     "hedge": Hedge,
     "exp3": EXP3,
     "random": Random,
@@ -126,6 +127,8 @@ def test_a_learned_surface_is_highest_near_the_peak(name):
         (BayesOpt, {"memory": 100_000}),
         (BayesOpt, {"beta": float("nan")}),
         (BayesOpt, {"extent": 2}),
+        (ExactBayesOpt, {"acquisition": "Nonsense"}),
+        (ExactBayesOpt, {"options": {"bta": 2}}),
         (BayesOpt, {"length_scale": 0}),
         (BayesOpt, {"prior_scale": 0}),
     ],

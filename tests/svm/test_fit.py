@@ -3,8 +3,9 @@ import pytest
 import torch
 from torch.autograd import gradcheck
 
+from gazesim import lowlevel
 from gazesim.errors import InputError
-from gazesim.svm import ConvergenceError, budget, fit_svm, solver
+from gazesim.svm import ConvergenceError, fit_svm, solver
 from tests.svm.oracles import objective, problems, reference, relative_error
 
 # Between them: all rows at once on either side, gradient steps, and a growing working set.
@@ -88,8 +89,8 @@ def test_padding_may_come_first_and_hold_huge_values(shape):
 def test_the_answer_does_not_depend_on_how_memory_splits_the_batch(monkeypatch):
     x, y = problems(5, 120, 60)
     whole = fit_svm(x, y)
-    monkeypatch.setattr(budget, "CPU_BATCH_BYTES", 300_000)
-    monkeypatch.setattr(budget, "CPU_BLOCK_BYTES", 1)
+    monkeypatch.setattr(lowlevel, "CPU_BATCH_BYTES", 300_000)
+    monkeypatch.setattr(lowlevel, "CPU_BLOCK_BYTES", 1)
     torch.testing.assert_close(fit_svm(x, y).weight, whole.weight)
 
 
@@ -99,7 +100,7 @@ def test_batches_on_a_gpu_follow_its_free_memory(monkeypatch):
     sizes = []
     for free in (0, 2**30, 2**33):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device, free=free: (free, 2**36))
-        sizes.append(budget.batch_size(2**20, torch.device("cuda")))
+        sizes.append(lowlevel.batch_size(2**20, torch.device("cuda")))
     assert sizes[0] == 1 and sizes[1] < 2**10 and sizes[2] == 8 * sizes[1]
 
 

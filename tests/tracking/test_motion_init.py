@@ -6,7 +6,7 @@ from gazesim.data.scenes import balloons
 from gazesim.data.video import VideoFrame
 from gazesim.errors import InputError
 from gazesim.geometry import iou
-from gazesim.tracking.motion_init import find_moving, optical_flow
+from gazesim.tracking.motion_init import MotionFinder, optical_flow
 
 
 def texture(height, width, seed=0):
@@ -30,7 +30,7 @@ def test_flow_recovers_a_known_shift():
 
 def test_every_balloon_is_found():
     scene = balloons(5, seed=4)
-    frame, boxes = find_moving(numbered(scene))
+    frame, boxes = MotionFinder()(numbered(scene))
     assert (frame, len(boxes)) == (0, 3)
     assert iou(torch.tensor(boxes)[:, None], scene.boxes[0]).amax(0).min() > 0.8
 
@@ -42,7 +42,7 @@ def test_a_plain_or_patterned_thing_before_a_still_or_panning_camera(pan, plain)
     frames = torch.stack([as_pixels(ground[:, :, pan * at : pan * at + 200]) for at in range(4)])
     for at, frame in enumerate(frames):
         frame[50:90, 60 + at : 110 + at] = 230 if plain else as_pixels(texture(40, 50, seed=1))
-    _, (box,) = find_moving(numbered(frames))
+    _, (box,) = MotionFinder()(numbered(frames))
     assert iou(torch.tensor(box), torch.tensor([60, 50, 50, 40])) > 0.75
 
 
@@ -50,6 +50,6 @@ def test_it_waits_for_motion_and_is_not_fooled_by_noise():
     scene, generator = balloons(8, 160, 120, targets=1), torch.Generator().manual_seed(0)
     frames = [scene[max(0, at - 6)] for at in range(14)]
     noisy = [(own + 6 * torch.randn(own.shape, generator=generator)).clamp(0, 255).byte() for own in frames]
-    assert 4 <= find_moving(numbered(noisy))[0] <= 7
+    assert 4 <= MotionFinder()(numbered(noisy))[0] <= 7
     with pytest.raises(InputError, match="Nothing moves in the first 7 frames"):
-        find_moving(numbered(noisy[:7]))
+        MotionFinder()(numbered(noisy[:7]))

@@ -2,8 +2,8 @@ import pytest
 
 from gazesim.data.tracks import TrackRow
 from gazesim.errors import InputError
+from gazesim.runs.review import MOST_POINTS, review
 from gazesim.tracking import Tracker
-from gazesim.tracking.review import MOST_POINTS, review
 from gazesim.tracking.schedule import Edit, Schedule, read_edits
 
 BOX = (1.5, 2.0, 30.0, 40.0)

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,15 +7,16 @@ import torch
 from sklearn.datasets import load_sample_image
 
 from gazesim import InputError, Tracker
-from gazesim.appearance.correlation import CorrelationModel
+from gazesim.data import read_dataset
 from gazesim.data.frames import Frames
 from gazesim.data.scenes import balloons, crossing
-from gazesim.filtering import BoxMotion, ParticleFilter
-from gazesim.gaze import Centre
-from gazesim.geometry import iou
+from gazesim.evaluation import evaluate
+from gazesim.filtering import ParticleFilter
+from gazesim.geometry import Heatmap, enlarged, iou, to_boxes, to_poses
 from gazesim.records import flatten, map_tensors
+from gazesim.tracking.execution import Blocks, Replay
+from gazesim.tracking.identity import LookAlikes, Rivals
 from gazesim.tracking.noise import NoiseSource
-from gazesim.tracking.replay import Replay
 from tests.fake_cuda import fake_cuda, no_host_work, on_fake_cuda
 
 SCENE = balloons(40, 480, 240, targets=2)
@@ -57,12 +57,12 @@ def test_a_target_does_not_depend_on_its_company():
     torch.testing.assert_close(follow(started(), FRAMES[1:6])[:, :1], alone, atol=0.2, rtol=0)
 
 
-def test_blocks_of_targets_equal_one_batch(monkeypatch):
+def test_blocks_of_targets_equal_one_batch():
     scene = crossing(seed=0)
     results = []
     for block in (32, 1):
-        monkeypatch.setattr("gazesim.tracking.engine.CPU_BLOCK", block)
         tracker = Tracker()
+        tracker._step = Blocks(tracker.engine.step, block)
         tracker.init(scene[45], scene.boxes[45])
         results.append(follow(tracker, [scene[46], scene[47], scene[48]]))
     torch.testing.assert_close(*results, atol=0.2, rtol=0)
@@ -76,7 +76,7 @@ def test_each_target_may_have_its_own_video():
     assert iou(follow(tracker, views[1:]), truth[1:]).min() > 0.8
 
 
-@pytest.mark.parametrize(("preset", "move"), [("default", "step"), ("fast", "glide"), ("paper", "step")])
+@pytest.mark.parametrize(("preset", "move"), [("default", "step"), ("fast", "glance"), ("paper", "step")])
 def test_the_step_stays_on_the_device(preset, move):
     tracker = started(preset=preset)
     inputs = (
@@ -87,7 +87,9 @@ def test_the_step_stays_on_the_device(preset, move):
     with fake_cuda(tracker.engine):
         state, frames, noise = (map_tensors(on_fake_cuda, record) for record in inputs)
         with no_host_work():
-            after = getattr(tracker.engine, move)(state, frames, noise)
+            after, _ = getattr(tracker.engine, move)(
+                state, frames, noise, tracker.engine.rivals(state, frames)
+            )
     layout = [
         {name: (t.shape, t.dtype, t.device) for name, t in flatten(one).items()} for one in (state, after)
     ]
@@ -108,34 +110,6 @@ def test_replay_through_fixed_buffers_equals_the_plain_step():
 def test_cuda_follows_as_the_cpu_does(replay):
     boxes = follow(started(device="cuda", replay=replay), FRAMES[1:])
     assert iou(boxes, follow(started(), FRAMES[1:])).min() > 0.9
-
-
-def test_a_saved_tracker_continues_identically(tmp_path):
-    tracker = started(seed=5)
-    follow(tracker, FRAMES[1:9])
-    tracker.save(tmp_path / "state", {"note": 1})
-    resumed = Tracker()
-    assert resumed.load(tmp_path / "state") == {"note": 1}
-    assert torch.equal(follow(resumed, FRAMES[9:16]), follow(tracker, FRAMES[9:16]))
-
-
-@pytest.mark.parametrize(
-    "options", [{"preset": "fast"}, {"policy": Centre()}, {"filter": ParticleFilter(BoxMotion(scale=0.1))}]
-)
-def test_a_state_from_other_parts_is_refused(tmp_path, options):
-    started().save(tmp_path / "state")
-    with pytest.raises(InputError, match="other settings"):
-        Tracker(**options).load(tmp_path / "state")
-
-
-def test_a_state_stored_by_an_earlier_release_continues():
-    # Never regenerate this file: users hold files like it.
-    tracker = Tracker(
-        appearance=CorrelationModel(periphery=16, fovea=8), filter=ParticleFilter(BoxMotion(), 32)
-    )
-    tracker.load(Path(__file__).parent / "stored" / "format_1.safetensors")
-    assert tracker.frame == 5
-    assert iou(follow(tracker, FRAMES[6:12]), SCENE.boxes[6:12, :1]).min() > 0.6
 
 
 def test_targets_come_and_go():
@@ -210,6 +184,38 @@ def test_a_vanished_target_is_lost_held_and_found_far_away():
     assert not tracker.result.lost
 
 
+def test_a_track_that_learned_the_wrong_thing_is_found_again_by_its_first_template():
+    tracker, other = started(SCENE.boxes[0, 0]), Tracker()
+    other.init(torch.tensor(load_sample_image("china.jpg")), [130, 120, *SCENE.boxes[0, 0, 2:]])
+    follow(tracker, [torch.zeros_like(FRAMES[0])] * 3)
+    tracker._state = tracker.state._replace(template=other.state.template)
+    boxes = follow(tracker, [FRAMES[0].roll(300, 1)] * 15)
+    assert iou(boxes[-1], SCENE.boxes[0, 0] + torch.tensor([300, 0, 0, 0])) > 0.7
+
+
+def test_the_step_reports_what_it_found_and_the_policy_hears_of_it():
+    tracker = started()
+    follow(tracker, FRAMES[1:4])
+    info, memory = tracker.info, tracker.state.policy.memory
+    torch.testing.assert_close(to_boxes(info.pose), tracker.result.boxes)
+    assert info.trust.tolist() == [1, 1] and memory.total.tolist() == [[3], [3]]
+    assert torch.equal(memory.rewards[:, 2:3], info.rewards) and torch.equal(memory.gazes[:, 2:3], info.gazes)
+
+
+def test_the_filter_learns_a_steady_velocity():
+    world = torch.tensor(load_sample_image("china.jpg"))
+    tracker = Tracker()
+    tracker.init(world, [130, 120, 90, 70])
+    follow(tracker, [world.roll(8 * step, 1) for step in range(1, 20)])
+    assert 3 < tracker.state.estimate[0, 5] < 9
+
+
+def test_each_target_and_frame_has_noise_of_its_own():
+    source = NoiseSource(0, ParticleFilter(), "cpu")
+    draws = torch.cat([source.draw([0, 1], frame).resample for frame in (1, 2, 65)])
+    assert len(draws.unique()) == 6
+
+
 def test_a_thousand_black_frames_leave_the_state_bounded():
     tracker = started(SCENE.boxes[0, 0], preset="fast")
     shapes = [tensor.shape for tensor in flatten(tracker.state).values()]
@@ -243,6 +249,28 @@ def test_identical_animals_keep_their_identities():
     tracker = Tracker()
     tracker.init(scene[0], scene.boxes[0])
     assert iou(follow(tracker, list(scene)[1:])[-1], scene.boxes[-1]).min() > 0.5
+
+
+def test_a_place_nearer_to_a_look_alike_is_left_to_it():
+    poses = to_poses(torch.tensor([[0.0, 0, 20, 20], [30, 0, 20, 20]]))
+    flat = Heatmap(torch.zeros(1, 16, 16), enlarged(poses[:1], 4))
+    values = LookAlikes().exclude(flat, poses[:1], Rivals(poses[None, 1:], torch.tensor([[True]]))).values[0]
+    assert values[:, :9].min() > -0.1 and values[:, 13:].max() < -20
+
+
+def test_a_track_does_not_jump_to_a_look_alike_that_has_its_own():
+    ground, beetle = torch.full((120, 200, 3), 200, dtype=torch.uint8), FRAMES[0][:30, :30] // 4
+    both, one = ground.clone(), ground.clone()
+    both[45:75, 50:80] = both[45:75, 85:115] = one[45:75, 85:115] = beetle
+    tracker = Tracker()
+    tracker.init(both, [[50, 45, 30, 30], [85, 45, 30, 30]])
+    follow(tracker, [one] * 8)
+    assert iou(*tracker.result.boxes) < 0.2 and tracker.result.lost.tolist() == [True, False]
+
+
+def test_real_sequences_stay_above_a_floor(real_data):
+    names = {"Bolt2", "Crossing", "Deer", "DragonBaby", "Man", "Vase"}
+    assert evaluate(Tracker(), read_dataset(real_data / "tracking", names), batch=6).metrics()["auc"] > 0.66
 
 
 def test_importing_and_tracking_load_nothing_heavy_and_change_no_setting():

@@ -1,8 +1,11 @@
+import csv
 import itertools
 import signal
+from pathlib import Path
 
 import pytest
 import torch
+from lightning.pytorch.loggers import CSVLogger
 
 from gazesim.appearance.rbm import BinaryRBM, FactoredRBM
 from gazesim.errors import InputError
@@ -89,3 +92,11 @@ def test_every_picture_gives_about_as_many_inputs():
 def test_cuda_trains_as_the_cpu_does(machine):
     cpu, cuda = (fit_rbm(machine(), INPUTS, steps=5, device=device) for device in ("cpu", "cuda"))
     torch.testing.assert_close(cuda.state_dict(), cpu.state_dict(), atol=1e-2, rtol=0)
+
+
+def test_any_lightning_logger_gets_the_metrics(tmp_path):
+    inputs = torch.rand(200, 6, generator=torch.Generator().manual_seed(0))
+    fit_rbm(BinaryRBM(6, 4), inputs, steps=40, logger=(logger := CSVLogger(tmp_path)))
+    with Path(logger.log_dir, "metrics.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [float(row["step"]) for row in rows] == [20, 40] and 0 < float(rows[0]["hidden_activity"]) < 1

@@ -1,0 +1,3 @@
+# @package tracker.policy
+# Choose the acquisition function with, for example, tracker.policy.acquisition=LogExpectedImprovement.
+_target_: gazesim.gaze.ExactBayesOpt

@@ -1,0 +1,14 @@
+from .data.video import Video as Video
+from .errors import InputError as InputError
+from .faces.clips import FaceReader as FaceReader
+from .faces.deciding.calibration import Calibration as Calibration
+from .faces.deciding.gallery import Gallery as Gallery
+from .faces.deciding.identifier import Identifier as Identifier
+from .faces.deciding.verifier import Verifier as Verifier
+from .faces.reading.tracks import FaceTracker as FaceTracker
+from .settings import Part as Part
+from .settings import describe as describe
+from .settings import revise as revise
+from .settings import setting as setting
+from .settings import subpart as subpart
+from .tracking.tracker import Tracker as Tracker

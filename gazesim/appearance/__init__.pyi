@@ -1,0 +1,16 @@
+from .base import AppearanceModel as AppearanceModel
+from .base import Assessment as Assessment
+from .base import Evidence as Evidence
+from .base import Match as Match
+from .base import Survey as Survey
+from .colour import ColourModel as ColourModel
+from .confidence import Confidence as Confidence
+from .correlation import CorrelationModel as CorrelationModel
+from .features import CellFeatures as CellFeatures
+from .fovea import Fovea as Fovea
+from .glimpse import GlimpseModel as GlimpseModel
+from .periphery import Periphery as Periphery
+from .rbm import RBM as RBM
+from .rbm import BinaryRBM as BinaryRBM
+from .rbm import FactoredRBM as FactoredRBM
+from .recognition import DigitRecogniser as DigitRecogniser

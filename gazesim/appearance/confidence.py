@@ -1,0 +1,31 @@
+"""The probability that a box is on its target, as a fitted function of what the appearance model measured."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from gazesim.files.store import SHIPPED_WEIGHTS, load_tensors, save_tensors
+from gazesim.settings import Part, setting, weights
+
+KIND = "confidence"
+
+
+class Confidence(Part):
+    """sigmoid(w . [cues, usual] + b), where `usual` is the mean of this target's cues on trusted frames."""
+
+    file: str | Path | None = weights(None, "Weights from `scripts.fit_confidence`; null for the shipped.")
+    first_frames: float = setting(5.0, "What is taken as usual at first has this many frames' weight.", 1)
+    rate: float = setting(0.05, "The least share of what is usual that a trusted frame replaces.", 0, 1)
+
+    def setup(self) -> None:
+        fitted = load_tensors(self.file or SHIPPED_WEIGHTS / "confidence.safetensors", KIND)[0]
+        self.weight, self.bias = nn.Buffer(fitted["weight"]), nn.Buffer(fitted["bias"])
+        self.first_usual = nn.Buffer(fitted["first_usual"])
+
+    def save(self, path: str | Path) -> None:
+        """Store the weights."""
+        save_tensors(path, KIND, self.state_dict())
+
+    def forward(self, cues: Tensor, usual: Tensor) -> Tensor:
+        return (torch.cat([cues, usual], -1) @ self.weight + self.bias).sigmoid()

@@ -1,0 +1,15 @@
+from .cuts import CutDetector as CutDetector
+from .digit_videos import DigitVideos as DigitVideos
+from .digits import Digits as Digits
+from .digits import load_digits as load_digits
+from .face_sets import open_face_set as open_face_set
+from .frames import Frames as Frames
+from .frames import as_frame as as_frame
+from .scenes import balloons as balloons
+from .scenes import crossing as crossing
+from .tracking_sets import read_dataset as read_dataset
+from .tracks import read_tracks as read_tracks
+from .tracks import write_boxes as write_boxes
+from .video import Video as Video
+from .video import VideoFrame as VideoFrame
+from .video import write_video as write_video

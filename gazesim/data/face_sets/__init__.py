@@ -1,0 +1,5 @@
+"""Data sets of face clips, with pairs of them to compare."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,45 @@
+"""Turned, scaled windows cut from uint8 frames, at a cost that does not depend on the frame's size."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, grid_sample
+
+from gazesim.data.frames import Frames
+from gazesim.geometry import axes, cell_centres, to_boxes
+
+
+def sample_windows(frames: Frames, regions: Tensor, side: int, source: int) -> Tensor:
+    """RGB [B, 3, side, side] from 0 to 255 of the poses `regions` [B, 5]. A frame's edges repeat outwards.
+
+    An upright grid of `source` x `source` of the frame's own pixels is gathered first, so that only those are
+    turned into floats. It skips pixels if it must, to hold the ellipse inscribed in the region; the corners
+    of a turned window then repeat its edge.
+    """
+    stride = (to_boxes(regions)[:, 2:] / source).clamp(min=1)
+    half = stride * (source / 2)
+    corner = (regions[:, :2] - half).round()
+    steps = torch.arange(0.5, source, device=regions.device)
+    pixels = frames.gather(*corner[..., None].addcmul(steps, stride[..., None]).unbind(1)).float()
+
+    across, down = (axes(regions) / half[:, None])[..., None].unbind(1)
+    line = cell_centres(side, regions.device)
+    centre = (regions[:, :2] - corner) / half - 1
+    grid = centre[..., None].addcmul(across, line)[:, :, None] + (down * line)[..., None]
+    return grid_sample(pixels.permute(0, 3, 1, 2), grid.permute(0, 2, 3, 1), "bilinear", "border", False)
+
+
+def cut_windows(images: Tensor, windows: Tensor, side: int, most_samples: int = 3) -> Tensor:
+    """Antialiased crops [N, 3, side, side] in 0..1 of square `windows` [N, 5]. It reads them on the host.
+
+    `images` is uint8: [H, W, 3] for windows of one frame, or [N, H, W, 3] for one window of each image. An
+    output pixel is the mean of up to `most_samples` samples a side: three smooth a sixfold reduction.
+    """
+    if not len(windows):
+        return torch.zeros(0, 3, side, side, device=images.device)
+    frames = Frames.each(images) if images.ndim == 4 else Frames.shared(images, len(windows))
+    samples = min(max(round(float(windows[:, 2].max().exp()) / side), 1), most_samples)
+    whole = 2 * math.ceil(axes(windows).abs().sum(-2).max()) + 4
+    crops = sample_windows(frames, windows, side * samples, min(whole, 2 * most_samples * side))
+    return avg_pool2d(crops, samples) / 255

@@ -1,0 +1,2 @@
+from .study import Study as Study
+from .study import follow as follow

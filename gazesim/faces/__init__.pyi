@@ -1,0 +1,17 @@
+from .clips import FaceClip as FaceClip
+from .clips import FaceReader as FaceReader
+from .clips import NoFaceError as NoFaceError
+from .deciding.calibration import Calibration as Calibration
+from .deciding.gallery import Gallery as Gallery
+from .deciding.identifier import Identifier as Identifier
+from .deciding.identifier import Identity as Identity
+from .deciding.verifier import Verdict as Verdict
+from .deciding.verifier import Verifier as Verifier
+from .descriptors import Descriptor as Descriptor
+from .detection import FaceDetector as FaceDetector
+from .lbp import CSLBP as CSLBP
+from .lbp import FPLBP as FPLBP
+from .lbp import LBP as LBP
+from .people_folder import calibrate as calibrate
+from .reading.tracks import FaceRule as FaceRule
+from .reading.tracks import FaceTracker as FaceTracker

@@ -1,0 +1,1 @@
+"""From pixels to aligned, usable faces with their pose."""

@@ -1,0 +1,1 @@
+"""Files on disk: stored tensors, tables and downloads. It knows nothing of what they hold."""

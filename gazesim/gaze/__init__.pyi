@@ -1,0 +1,9 @@
+from .bandits import EXP3 as EXP3
+from .bandits import Hedge as Hedge
+from .base import GazePolicy as GazePolicy
+from .baselines import Centre as Centre
+from .baselines import Fixed as Fixed
+from .baselines import Random as Random
+from .baselines import RoundRobin as RoundRobin
+from .bayesopt import BayesOpt as BayesOpt
+from .exact import ExactBayesOpt as ExactBayesOpt

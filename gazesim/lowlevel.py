@@ -1,0 +1,133 @@
+"""What is written for the hardware, not the reader: memory budgets, and faster forms of plain formulas.
+
+Each docstring names the plain form, and `tests/test_lowlevel.py` holds the function equal to it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d, linear
+
+# On a CPU, temporaries of a few megabytes stay in the cache and are recycled by the allocator, while large
+# ones are mapped afresh each time: gathering 96 rows of 1,770 floats took ten times as long that way.
+CPU_BLOCK_BYTES = 4 << 20
+CPU_BATCH_BYTES = 128 << 20
+# Of a GPU's free memory. The rest is headroom for temporaries, which run to a few times a caller's estimate.
+GPU_SHARE = 1 / 8
+# From this many multiplications a pair of matrices, the call for each costs nothing beside the product.
+WORTH_A_CALL = 1 << 19
+# oneDNN compiles a kernel for each new shape, in half a millisecond, so callers round sizes up to a multiple.
+SHAPE_STEP = 8
+# From this many rows, leaving out a quarter of a symmetric product repays the second call.
+WORTH_HALVING = 112
+
+
+def batch_size(bytes_each: int, device: torch.device) -> int:
+    """How many items of `bytes_each` to hold at once: a share of a GPU's free memory, or a fixed amount."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        budget = int((torch.cuda.mem_get_info(device)[0] + cached) * GPU_SHARE)
+    else:
+        budget = CPU_BATCH_BYTES
+    return max(budget // max(bytes_each, 1), 1)
+
+
+def block_size(bytes_each: int, device: torch.device) -> int:
+    """How many items to stream through one memory-bound operation: a cache's worth, or a batch on a GPU."""
+    if device.type == "cuda":
+        return batch_size(bytes_each, device)
+    return max(CPU_BLOCK_BYTES * torch.get_num_threads() // max(bytes_each, 1), 1)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether products are known to be faster in bfloat16 than in float32 on `device`."""
+    supported = _onednn("_is_mkldnn_bf16_supported")
+    return device.type == "cuda" or bool(supported and supported())
+
+
+def row_products(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right.mT` [B, M, K] of [B, M, D] and [B, K, D], without gradients.
+
+    On AMD processors torch's float32 matmul uses half the vector width, and oneDNN, which torch also ships,
+    runs at twice its speed.
+    """
+    left, right = left.detach(), right.detach()
+    large = left[0].numel() * right.shape[1] >= WORTH_A_CALL
+    if large and left.is_cpu and left.dtype == torch.float32 and (product := _onednn("_linear_pointwise")):
+        return torch.stack([product(*pair, None, "none", [], "") for pair in zip(left, right, strict=True)])
+    # This way round is twice as quick when `right` is a single row.
+    return (right @ left.mT).mT
+
+
+def write_gram(rows: Tensor, out: Tensor) -> None:
+    """Write `rows @ rows.mT` of `rows` [B, K, D] to `out` [B, K, K]."""
+    half = rows.shape[1] // 2 // SHAPE_STEP * SHAPE_STEP if rows.shape[1] >= WORTH_HALVING else 0
+    out[:, half:] = lower = row_products(rows[:, half:], rows)
+    if half:
+        out[:, :half, half:] = lower[..., :half].mT
+        out[:, :half, :half] = row_products(rows[:, :half], rows[:, :half])
+
+
+def sigmoid_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`linear(inputs, weight, bias).sigmoid()` of [B, N, D]. A CPU convolves twice as fast."""
+    if inputs.is_cuda:
+        return linear(inputs, weight, bias).sigmoid()
+    images = inputs.unsqueeze(2).permute(0, 3, 1, 2)
+    return (
+        conv2d(images, weight[..., None, None], bias).sigmoid_().permute(0, 2, 3, 1).squeeze(2).contiguous()
+    )
+
+
+def sqrt(values: Tensor) -> Tensor:
+    """`values.sqrt()`. A CPU's reciprocal root is several times faster than its root."""
+    return values.rsqrt().reciprocal_()
+
+
+def three_quarters_power(values: Tensor) -> Tensor:
+    """`values ** 0.75`, for values of 0 or more."""
+    inverse_root = (values + 1e-12).rsqrt_()
+    return inverse_root.rsqrt().div_(inverse_root)
+
+
+def lerp_complex(start: Tensor, end: Tensor, share: Tensor | float) -> Tensor:
+    """`start + share * (end - start)` for complex tensors and a real `share`."""
+    share = share[..., None] if isinstance(share, Tensor) else share
+    return torch.view_as_complex(torch.view_as_real(start).lerp(torch.view_as_real(end), share))
+
+
+def cell_sums(images: Tensor, cell: int) -> Tensor:
+    """`avg_pool2d(images, cell, divisor_override=1)` of [B, C, H, W], whose sides are multiples of `cell`."""
+    return _add_up(_add_up(images, 2, cell), 3, cell)
+
+
+def pooled_responses(images: Tensor, filters: Tensor, cell: int) -> tuple[Tensor, Tensor]:
+    """`avg_pool2d(r, cell)` and `avg_pool2d(r.abs(), cell)` of `r = conv2d(images, filters)`.
+
+    `images` is [B, 1, H, W] and `filters` [F, 1, h, w]. The responses stay channels-last, and one matrix
+    product both adds up a cell's columns and puts the channels first.
+    """
+    count = len(filters)
+    channels_last = filters.view(count, *filters.shape[2:], 1).permute(0, 3, 1, 2)
+    responses = conv2d(images, channels_last).permute(0, 2, 3, 1)
+    column_mean = torch.eye(count, device=images.device).div_(cell**2).repeat(len(images), 1, cell)
+
+    def pool(values: Tensor) -> Tensor:
+        rows = _add_up(values, 1, cell)
+        return (column_mean @ rows.reshape(len(rows), -1, cell * count).mT).unflatten(2, (rows.shape[1], -1))
+
+    return pool(responses), pool(responses.abs_())
+
+
+def _add_up(values: Tensor, axis: int, cell: int) -> Tensor:
+    first, second, *rest = values.unflatten(axis, (-1, cell)).unbind(axis + 1)
+    total = first + second
+    for part in rest:
+        total += part
+    return total
+
+
+def _onednn(name: str) -> Callable[..., Any] | None:
+    """One of torch's private oneDNN operators, if this build has it. Every caller has a public way too."""
+    return getattr(torch.ops.mkldnn, name, None) if torch.backends.mkldnn.is_available() else None

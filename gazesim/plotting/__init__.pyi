@@ -1,0 +1,2 @@
+from .overlay import Overlay as Overlay
+from .tracks import trajectories as trajectories

@@ -1,0 +1,1 @@
+"""What a run of the tracker leaves on disk, and what to look at afterwards."""

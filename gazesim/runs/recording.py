@@ -1,0 +1,69 @@
+"""A run's tables and checkpoint, kept so that a run which is killed at any moment can be resumed."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from gazesim.data.tracks import TrackRow
+from gazesim.errors import InputError
+from gazesim.files.growing_table import GrowingTable
+from gazesim.tracking.session import Driver, TrackedFrame
+
+
+class Recording:
+    """Records what `driver` tracks into `folder`. A resumed run must have the same `settings`."""
+
+    def __init__(
+        self, folder: Path, driver: Driver, settings: Mapping[str, Any], checkpoint_every: int
+    ) -> None:
+        self.driver, self.settings, self.checkpoint_every = driver, dict(settings), checkpoint_every
+        self.checkpoint = folder / "checkpoint.safetensors"
+        self.tracks = GrowingTable(folder / "tracks.csv", TrackRow._fields + ("name",) * bool(driver.names))
+        self._sides = {name: GrowingTable(folder / name, side.header) for name, side in driver.tables.items()}
+        self._tables = {"tracks.csv": self.tracks, **self._sides}
+        # The frame of the latest checkpoint, and the latest frame since there first was a target.
+        self.saved_frame: int | None = None
+        self._frame: int | None = None
+
+    def resume(self) -> None:
+        """Put the tracker where the checkpoint left it, at `saved_frame`. Changes no file."""
+        if not self.checkpoint.exists():
+            raise InputError(
+                f"There is nothing to resume in {self.checkpoint.parent}: give the first run's --out."
+            )
+        saved = self.driver.tracker.load(self.checkpoint)
+        if changed := [name for name, value in self.settings.items() if saved["settings"].get(name) != value]:
+            raise InputError(f"Cannot resume: the first run had another {' and '.join(changed)}.")
+        self.saved_frame = self._frame = saved["frame"]
+        self.driver.restore(saved["driver"], saved["frame"])
+        for name, table in self._tables.items():
+            table.rewind(saved["marks"][name])
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Inside, `add` records frames. The tables appear under their names only if the block succeeds."""
+        with ExitStack() as stack:
+            for table in self._tables.values():
+                stack.enter_context(table.writing())
+            yield
+            self._save()
+
+    def add(self, batch: list[TrackedFrame]) -> None:
+        """Record a batch from `follow`, while the tracker still stands at its last frame."""
+        names, rows = self.driver.names, [row for tracked in batch for row in tracked.rows]
+        self.tracks.append([(*row, names.get(row.target, "")) for row in rows] if names else rows)
+        for name, side in self.driver.tables.items():
+            self._sides[name].append(side.rows)
+            side.rows.clear()
+        if rows or self._frame is not None:
+            self._frame = batch[-1].frame.index
+            if self.saved_frame is None or self._frame - self.saved_frame >= self.checkpoint_every:
+                self._save()
+
+    def _save(self) -> None:
+        if self._frame is not None:
+            marks = {name: table.mark() for name, table in self._tables.items()}
+            place = {"frame": self._frame, "marks": marks, "driver": self.driver.state(self._frame)}
+            self.driver.tracker.save(self.checkpoint, place | {"settings": self.settings})
+            self.saved_frame = self._frame

@@ -1,0 +1,13 @@
+from .engine import Engine as Engine
+from .engine import StepInfo as StepInfo
+from .identity import LookAlikes as LookAlikes
+from .loss import LossRule as LossRule
+from .motion_init import MotionFinder as MotionFinder
+from .recovery import Recovery as Recovery
+from .schedule import Edit as Edit
+from .schedule import Schedule as Schedule
+from .session import follow as follow
+from .session import stream as stream
+from .state import TrackState as TrackState
+from .tracker import Tracker as Tracker
+from .tracker import TrackResult as TrackResult

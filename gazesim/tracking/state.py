@@ -1,0 +1,35 @@
+"""The tracker's running state."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from gazesim.data.cuts import Scene
+from gazesim.filtering import Belief
+
+
+class TrackState(NamedTuple):
+    """All that B tracks carry from one frame to the next."""
+
+    belief: Belief
+    template: Any  # the appearance model's record
+    first_template: Any  # never adapted, so that a track which has learned the wrong thing can be put right
+    first_box: Tensor  # [B, 4]
+    policy: Any  # the gaze policy's record
+    scene: Scene
+    estimate: Tensor  # [B, 7]: pose and velocity
+    box: Tensor  # [B, 4]
+    gaze: Tensor  # [B, 2], in frame pixels
+    confidence: Tensor  # [B]
+    missing: Tensor  # [B]: for how many frames the target has been lost
+    active: Tensor  # [B]
+
+    @property
+    def lost(self) -> Tensor:
+        """Which targets [B] are lost."""
+        return self.missing > 0
+
+    @property
+    def followed(self) -> Tensor:
+        """Which slots [B] hold a target that is not lost."""
+        return self.active & ~self.lost
