@@ -94,6 +94,13 @@ def test_a_truncated_video_keeps_its_frames_and_says_where_it_broke_off(tmp_path
     assert f"breaks off after frame {count - 1}" in video.damage
 
 
+def test_tags_that_are_not_utf_8_do_no_harm(tmp_path):
+    path = encode(tmp_path / "a.mp4", numbered(5))
+    assert b"VideoHandler" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", "VidéoHändler".encode("latin-1")))
+    assert len(list(Video(path))) == 5
+
+
 def test_sound_that_outlasts_the_pictures_is_no_damage(tmp_path):
     video = Video(encode(tmp_path / "a.mkv", numbered(10), sound=2))
     assert len(list(video)) == 10

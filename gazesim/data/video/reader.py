@@ -76,7 +76,7 @@ def _count_pages(path: Path) -> int:
 def open_container(path: Path) -> InputContainer:
     """The file, opened by FFmpeg."""
     # A relative name such as cam12:30.mp4 would be taken for a protocol, and a playlist may name a host.
-    return av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="replace")
+    return av.open(str(path.absolute()), options={"protocol_whitelist": "file"})
 
 
 class Video:
@@ -213,7 +213,7 @@ class _Packets:
     def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
         self.container, self.stream = container, stream
         self.damaged_at: int | None = None
-        self.end, self.last_slot = 0.0, 0
+        self.start, self.end, self.last_slot = 0.0, 0.0, 0
 
     def __iter__(self) -> Iterator[av.VideoFrame]:
         count = 0
@@ -234,6 +234,8 @@ class _Packets:
             for packet in self.container.demux():
                 stamp = packet.dts if packet.pts is None else packet.pts
                 if stamp is not None:
+                    # Sound may begin before 0, by its codec's delay, which the stated length includes.
+                    self.start = min(self.start, float(stamp * packet.time_base))
                     self.end = max(self.end, float((stamp + (packet.duration or 0)) * packet.time_base))
                 if packet.stream.index == self.stream.index and packet.size:
                     self.last_slot = packet.dts or 0
@@ -247,7 +249,7 @@ class _Packets:
         if self.container.format.name == "avi":
             # FFmpeg shortens an AVI file's duration to fit its size, but leaves the count of frames.
             return self.last_slot + SLACK_FRAMES < self.stream.frames
-        return self.end + SLACK_FRAMES / rate < (self.container.duration or 0) / av.time_base
+        return self.end - self.start + SLACK_FRAMES / rate < (self.container.duration or 0) / av.time_base
 
 
 class _Converter:
