@@ -4,15 +4,18 @@ A benchmark is a module with `measure(options)`, which yields `Row`s, and ends w
 """
 
 import argparse
+import multiprocessing
 import os
+import pickle
 import platform
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 import torch
@@ -22,6 +25,9 @@ from threadpoolctl import threadpool_limits
 from gazesim.cli.console import notice, print_table
 from gazesim.devices import resolve_device
 from gazesim.files.store import write_json
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+_task: Callable[[int], bytes]
 
 MEGABYTE = 2**20
 # Seldom, because the watcher takes the interpreter's lock from the code being timed.
@@ -88,6 +94,20 @@ def rate(
             work()
             times.append(clock(device) - start)
     return Row(case, method, count / statistics.median(times), unit, peak(), peer)
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`work` on each of `items`, on every core. The processes are forked, so they share the decoded frames."""
+    global _task
+    if torch.cuda.is_initialized() or "fork" not in multiprocessing.get_all_start_methods():
+        return [work(item) for item in items]
+    _task = lambda index: pickle.dumps(work(items[index]))  # noqa: E731
+    with multiprocessing.get_context("fork").Pool(None, torch.set_num_threads, [1]) as pool:
+        return [pickle.loads(result) for result in pool.imap(_run_task, range(len(items)))]
+
+
+def _run_task(index: int) -> bytes:
+    return _task(index)
 
 
 def argument_parser(description: str | None = None) -> argparse.ArgumentParser:

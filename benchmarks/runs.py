@@ -117,6 +117,7 @@ def cut_away(run: Run, other: Run, skipped: int) -> Run:
         return torch.nn.functional.pad(shown.frame(index), (0, 0, offset, jump - offset), value=grey[0])
 
     truth = shown.truth.clone()
+    truth[CUT_START : CUT_START + CUT_LENGTH] = math.nan
     truth[CUT_START + CUT_LENGTH :, 0] += jump
     return Run(f"{run.name} to {other.name}", frame, truth)
 

@@ -13,23 +13,26 @@ from gazesim.data.tracking_sets import read_dataset
 from gazesim.evaluation.tracking_metrics import OVERLAPS
 from gazesim.geometry import iou
 
+# Settings and weights come from the first two folders. Published figures come from the third.
+TUNING, HELD_OUT = ("tracking", "tracking-tune"), ("tracking-check",)
 
-def read_sequences(options: argparse.Namespace) -> list[Run]:
-    """The sequences in DATA/tracking, decoded into memory, or generated ones when there is no data."""
+
+def read_sequences(options: argparse.Namespace, folders: Sequence[str] = HELD_OUT) -> list[Run]:
+    """The sequences in `folders` of DATA, decoded into memory, or generated ones when there is no data."""
     if options.data is None:
         scenes = [balloons(90, targets=1, seed=seed) for seed in range(3)]
         return [
             Run(f"balloon {seed}", list(scene).__getitem__, scene.boxes[:, 0])
             for seed, scene in enumerate(scenes)
         ]
-    sequences = read_dataset(options.data / "tracking")[:: 6 if options.quick else 1]
+    sequences = [one for folder in folders for one in read_dataset(options.data / folder)]
     return [
         Run(
             one.name,
             [frame.pixels for frame in one.frames()].__getitem__,
             torch.from_numpy(one.boxes).float(),
         )
-        for one in sequences
+        for one in sequences[:: 6 if options.quick else 1]
     ]
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import grid_sample
 
 from gazesim.errors import InputError
 
@@ -85,6 +86,19 @@ def cell_grid(count: int, device: torch.device | None = None) -> Tensor:
     """The centres [count * count, 2] of equal cells that tile [-1, 1]^2, as (x, y), row by row."""
     line = cell_centres(count, device)
     return torch.cartesian_prod(line, line).flip(-1)
+
+
+def sampling_grid(source: Tensor, target: Tensor, line: Tensor) -> Tensor:
+    """The points `line` x `line` of the poses `target` [B, 5], as [B, G, G, 2] in `source`'s coordinates."""
+    corners = torch.cat([axes(target), target[:, None, :2] - source[:, None, :2]], 1)
+    own = corners @ rotation(source[:, 4]).mT * (2 * source[:, None, 2:4].neg().exp())
+    across, down, centre = own[..., None].unbind(1)
+    return (centre.addcmul(across, line)[:, :, None] + (down * line)[..., None]).permute(0, 2, 3, 1)
+
+
+def resample(maps: Tensor, source: Tensor, target: Tensor, line: Tensor) -> Tensor:
+    """`maps` [B, C, H, W] of the poses `source`, at the points `line` x `line` of `target`; 0 beyond them."""
+    return grid_sample(maps, sampling_grid(source, target, line), align_corners=False)
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:

@@ -2,87 +2,84 @@
 
     python -m scripts.fit_confidence --data DATA
 
-The tracker is run with the truth for its confidence, over plain runs and cuts to other footage. Every place
-that it judges, while following or while searching, becomes an example. The cuts are made from reversed and
-mid-sequence runs, so they are not those that `benchmarks.recovery` scores.
+The examples are the boxes that a tracker assesses on `tracking` and `tracking-tune`, while it follows, strays
+and searches. They are other excerpts than those which `scripts.train_extent` learns from.
 """
 
-from dataclasses import replace
-
-import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy
 
 from benchmarks.harness import argument_parser
-from benchmarks.runs import CUT_LENGTH, CUT_START, Run, cut_away, cut_pairs, passes
-from benchmarks.sequences import read_sequences
-from gazesim.appearance.base import Assessment, Evidence
-from gazesim.appearance.correlation import CorrelationModel, CorrelationTemplate
-from gazesim.data.frames import Frames
-from gazesim.files.store import SHIPPED_WEIGHTS
-from gazesim.geometry import iou, to_boxes
-from gazesim.tracking import Tracker
+from benchmarks.sequences import TUNING, read_sequences
+from gazesim.appearance.confidence import KIND, Confidence
+from gazesim.files.store import SHIPPED_WEIGHTS, save_tensors
+from scripts.episodes import KINDS, Examples, collect
 
-ON, OFF = 0.5, 0.1  # overlaps that make a positive and a negative example
-PLAIN_FRAMES, CUT_FRAMES = 120, 7  # how much of a plain run, and of the other footage, is looked at
-# The share of the loss that each kind of example carries.
-SHARES = {"followed": 1.0, "followed early": 0.3, "returned": 0.6, "cut": 0.6, "decoy": 0.6, "strayed": 0.1}
-EARLY = 15
-STRENGTH = 2000  # the total weight of one share, against a unit ridge
+Groups = dict[str, tuple[Tensor, float]]
 
 
-class Teacher(CorrelationModel):
-    """Records its cues beside the truth. It follows only where it is right, and never after a cut."""
+def groups_of(examples: Examples) -> tuple[Groups, Groups]:
+    """The examples of each of the two products, in groups that each carry a fixed share of the loss."""
+    right, wrong, sought = examples.overlap > 0.4, examples.overlap < 0.1, examples.sought
+    real, puppet, misled, cut, swapped = (~sought & (examples.kind == at) for at in range(len(KINDS)))
+    followed = {
+        "followed": (right & (real | cut), 0.66),
+        "followed, puppets": (right & puppet, 0.12),
+        "strayed": (wrong & real, 0.06),
+        "strayed, puppets": (wrong & puppet, 0.03),
+        "misled": (wrong & misled, 0.02),
+        "cut": (wrong & cut, 0.02),
+        "swapped": (wrong & swapped, 0.09),
+    }
+    proposed = {
+        "found": (right & sought, 0.25),
+        "followed": (right & (real | swapped), 0.25),
+        "decoys": (wrong & sought, 0.2),
+        "cut": (wrong & cut, 0.05),
+        "swapped": (wrong & swapped, 0.25),
+    }
+    return followed, proposed
 
-    def setup(self) -> None:
-        super().setup()
-        self.examples: dict[str, list[np.ndarray]] = {kind: [] for kind in SHARES}
 
-    def watch(self, run: Run, cut: bool) -> None:
-        tracker = Tracker(appearance=self)
-        tracker.init(run.frame(0), run.truth[0])
-        for index in range(1, min(len(run), PLAIN_FRAMES)):
-            self.index, self.truth = index, run.truth[index]
-            self.after = cut and index >= CUT_START
-            self.away = self.after and index < CUT_START + CUT_LENGTH
-            if not (self.away and index >= CUT_START + CUT_FRAMES):
-                tracker.update(run.frame(index))
-            if not cut and tracker.state.missing > CUT_FRAMES:
-                return
+def fit_product(inputs: Tensor, right: Tensor, groups: Groups, ridge: float = 2e-3) -> tuple[Tensor, Tensor]:
+    """The weights [2, D] and biases [2] of a product of two logistic factors."""
+    shares = sum(rows * share / rows.sum() for rows, share in groups.values())
+    mean, deviation = inputs.mean(0), inputs.std(0).clamp(min=1e-6)
+    torch.manual_seed(0)
+    factors = torch.nn.Linear(inputs.shape[1], 2)
+    optimiser = torch.optim.LBFGS(factors.parameters(), max_iter=300, line_search_fn="strong_wolfe")
 
-    def assess(self, template: CorrelationTemplate, frames: Frames, evidence: Evidence) -> Assessment:
-        assessment = super().assess(template, frames, evidence)
-        overlaps = iou(to_boxes(evidence.pose), self.truth) * (not self.away)
-        searching = len(overlaps) > 1
-        following = "followed early" if self.index < EARLY else "followed"
-        on = "returned" if searching or self.after else following
-        off = "decoy" if searching else "cut" if self.after else "strayed"
-        cues = torch.cat([assessment.cues, template.usual], -1).numpy()
-        self.examples[on] += list(cues[overlaps.numpy() > ON])
-        self.examples[off] += list(cues[overlaps.numpy() < OFF])
-        return replace(assessment, confidence=(overlaps > OFF).float() * (not self.after and not searching))
+    def predict() -> Tensor:
+        return factors((inputs - mean) / deviation).sigmoid().prod(-1)
+
+    def closure() -> Tensor:
+        optimiser.zero_grad()
+        loss = binary_cross_entropy(predict(), right.float(), shares, reduction="sum")
+        loss = loss + ridge * factors.weight.square().sum()
+        loss.backward()
+        return loss
+
+    optimiser.step(closure)
+    with torch.no_grad():
+        for name, (rows, _) in groups.items():
+            quantiles = predict()[rows].quantile(torch.tensor([0.01, 0.1, 0.5, 0.9, 0.99])).numpy().round(2)
+            print(f"# {name}: {rows.sum()} examples; at 1, 10, 50, 90 and 99%: {quantiles}")
+        weight = factors.weight / deviation * inputs.any(0)
+        return weight, factors.bias - weight @ mean
+
+
+def fit(examples: Examples, first_usual: Tensor) -> dict[str, Tensor]:
+    """The tensors of the confidence's file."""
+    right, (followed, proposed) = examples.overlap > 0.4, groups_of(examples)
+    # Recognition reads only the cues against the user's box, which the tracker cannot teach.
+    untaught = (torch.arange(len(first_usual)) >= 5).repeat(2)
+    products = fit_product(examples.inputs, right, followed), fit_product(examples.inputs * untaught, right, proposed)
+    weight, bias = map(torch.cat, zip(*products, strict=True))
+    return {"weight": weight, "bias": bias, "first_usual": first_usual}
 
 
 if __name__ == "__main__":
-    runs = passes(read_sequences(argument_parser(__doc__).parse_args()))
-    teacher = Teacher()
-    for run in runs["forwards"] + runs["reversed"]:
-        teacher.watch(run, cut=False)
-    middles = [run for run in runs["from the middle"][::-1] if len(run) > 2 * CUT_START]
-    for run, other in [*cut_pairs(runs["reversed"]), *list(cut_pairs(middles))[::2]]:
-        teacher.watch(cut_away(run, other, CUT_LENGTH), cut=True)
-
-    groups = {kind: np.stack(rows) for kind, rows in teacher.examples.items() if rows}
-    present = np.concatenate(
-        [[kind.startswith(("followed", "returned"))] * len(rows) for kind, rows in groups.items()]
-    )
-    weights = np.concatenate(
-        [[STRENGTH * SHARES[kind] / len(rows)] * len(rows) for kind, rows in groups.items()]
-    )
-    model = LogisticRegression(max_iter=2000).fit(np.concatenate(list(groups.values())), present, weights)
-    teacher.confidence.weight.copy_(torch.from_numpy(model.coef_[0]))
-    teacher.confidence.bias.fill_(model.intercept_[0])
-    teacher.confidence.save(SHIPPED_WEIGHTS / "confidence.safetensors")
-    for kind, rows in groups.items():
-        quantiles = np.quantile(model.predict_proba(rows)[:, 1], [0.01, 0.1, 0.5, 0.9, 0.99]).round(3)
-        print(f"# {kind}: {len(rows)} examples; confidence at 1, 10, 50, 90 and 99%: {quantiles}")
+    clips = read_sequences(argument_parser(__doc__).parse_args(), TUNING)
+    examples = collect(clips, {"cut": 3, "real": 10, "puppet": 6, "misled": 2, "swapped": 3}, 3, nudges=0)
+    save_tensors(SHIPPED_WEIGHTS / "confidence.safetensors", KIND, fit(examples, Confidence().first_usual))

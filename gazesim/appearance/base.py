@@ -33,6 +33,10 @@ class Assessment:
 
     confidence: Tensor  # [B], from 0 to 1: whether the target is there
     rewards: Tensor | None = None  # [B, K], from 0 to 1; None for the paper's sum of squared weights
+    # [B]: the same for a box that was not followed to its place, and so must be recognised. None if equal.
+    recognition: Tensor | None = None
+    correction: Tensor | None = None  # [B, 5]: to add to every particle's pose
+    refinement: Tensor | None = None  # [B, 5]: to add to the estimate for the reported box alone
 
 
 Template = TypeVar("Template")
@@ -84,6 +88,13 @@ class AppearanceModel(nn.Module, ABC, Generic[Template]):
         """The template after learning from this frame and the model's own `assessment` of it.
 
         It learns in proportion to `trust` [B], from 0 to 1.
+        """
+        return template
+
+    def maintain(self, template: Template, frames: Frames, poses: Tensor, accepted: Tensor, frame: int) -> Template:
+        """Occasional work after the step of frame number `frame`, which may read the host. Optional.
+
+        `accepted` [B] says which of the estimates `poses` [B, 5] may be learned from.
         """
         return template
 

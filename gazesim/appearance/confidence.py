@@ -5,14 +5,19 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from gazesim.files.store import SHIPPED_WEIGHTS, load_tensors, save_tensors
+from gazesim.files.store import SHIPPED_WEIGHTS, load_tensors
 from gazesim.settings import Part, setting, weights
 
 KIND = "confidence"
 
 
 class Confidence(Part):
-    """sigmoid(w . [cues, usual] + b), where `usual` is the mean of this target's cues on trusted frames."""
+    """sigmoid(a_1) sigmoid(a_2), each a linear in the cues and in what is usual for them on trusted frames.
+
+    Either factor can veto: a box may hold a clear object that is not the target. There are two such
+    products. One is for a box that was followed to its place, and the other for one that a search proposes,
+    which has to be recognised.
+    """
 
     file: str | Path | None = weights(None, "Weights from `scripts.fit_confidence`; null for the shipped.")
     first_frames: float = setting(5.0, "What is taken as usual at first has this many frames' weight.", 1)
@@ -23,9 +28,7 @@ class Confidence(Part):
         self.weight, self.bias = nn.Buffer(fitted["weight"]), nn.Buffer(fitted["bias"])
         self.first_usual = nn.Buffer(fitted["first_usual"])
 
-    def save(self, path: str | Path) -> None:
-        """Store the weights."""
-        save_tensors(path, KIND, self.state_dict())
-
     def forward(self, cues: Tensor, usual: Tensor) -> Tensor:
-        return (torch.cat([cues, usual], -1) @ self.weight + self.bias).sigmoid()
+        """The probabilities [B, 2] of a followed box and of a proposed one."""
+        factors = nn.functional.linear(torch.cat([cues, usual], -1), self.weight, self.bias).sigmoid()
+        return factors.unflatten(1, (2, 2)).prod(-1)

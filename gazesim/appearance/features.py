@@ -33,14 +33,20 @@ class Cells(NamedTuple):
     """What a window of G x G cells holds."""
 
     region: Tensor  # [B, 5]
-    structure: Tensor  # [B, 2F, G, G]: each filter's positive and negative response
-    colour: Tensor  # [B, 13, G, G]: opponent colours, and closeness to each colour of the palette
-    contrast: Tensor  # [B, 1, G, G]: the squared length of `structure` before it was normalised
+    # [B, 2F + 13, G, G]: each filter's positive and negative response, then the opponent colours, then
+    # closeness to each colour of the palette
+    channels: Tensor
+    contrast: Tensor  # [B, 1, G, G]: the squared length of the responses before they were normalised
     corners: Tensor  # [B, 3, 4, G * G]: RGB of each cell's corner pixels, from 0 to 255
+
+    @property
+    def picture(self) -> Tensor:
+        """The opponent colours [B, 3, G, G]."""
+        return self.channels[:, -len(PALETTE) - 3 : -len(PALETTE)]
 
     def stacked(self, extra: Tensor) -> Tensor:
         """All channels [B, C, G, G], with `extra` [B, 1, G, G] last, each less its mean over the window."""
-        channels = torch.cat([self.structure, self.colour, extra], 1)
+        channels = torch.cat([self.channels, extra], 1)
         return channels.sub_(channels.mean((2, 3), keepdim=True))
 
 
@@ -93,8 +99,9 @@ class CellFeatures(Part):
         structure -= self.unoriented_cut * structure.mean(1, keepdim=True)
 
         opponent, closeness = (self.colours @ cell_sums(inside, self.cell).flatten(2)).tensor_split([3], 1)
-        colour = torch.cat([opponent, (closeness + self.offsets).softmax(1) * self.palette_weight], 1)
+        named = (closeness + self.offsets).softmax(1) * self.palette_weight
+        channels = torch.cat([structure.flatten(2), opponent, named], 1).unflatten(2, (cells, cells))
         ends = slice(None, None, self.cell - 1)
         corners = inside.view(-1, 3, cells, self.cell, cells, self.cell)[:, :, :, ends, :, ends]
         corners = corners.permute(0, 1, 3, 5, 2, 4).reshape(-1, 3, 4, cells**2)
-        return Cells(region, structure, colour.unflatten(2, (cells, cells)), contrast, corners)
+        return Cells(region, channels, contrast, corners)

@@ -154,14 +154,21 @@ class Fovea(Part):
         match = (part @ fixation.similarity[..., None])[..., 0] / part.sum(-1)
         return match.clamp(0, 1) * (vecdot(error, error) / (-2 * self.tolerance**2)).clamp(min=-20).exp()
 
-    def likeness(self, template: FoveaTemplate, fixation: Fixation, edges: slice) -> Tensor:
-        """The correlation [B, 2] of the channels `edges` with the last frame's and with their mean."""
-        seen = fixation.view[:, None, edges, self.inner]
-        known = torch.stack([view[:, edges, self.inner] for view in (template.last, template.mean)], 1)
-        both, own, theirs = (
-            vecdot(a, b, dim=2) @ self.in_body for a, b in [(seen, known), (seen, seen), (known, known)]
-        )
-        return both * (own * theirs + 1e-6).rsqrt()
+    def likeness(self, template: FoveaTemplate, fixation: Fixation, edges: slice) -> tuple[Tensor, Tensor]:
+        """The correlation of the channels `edges` with those of earlier frames.
+
+        That is [B, 2] over the body, with the last frame and the mean, and [B, M'] by cell, with the first.
+        """
+        views = torch.stack([fixation.view, template.last, template.mean, template.first], 1)
+        views = views[:, :, edges, self.inner]
+        both, energy = vecdot(views[:, :1], views[:, 1:], dim=2), vecdot(views, views, dim=2)
+        body = energy[:, :3] @ self.in_body
+        whole = both[:, :2] @ self.in_body * (body[:, :1] * body[:, 1:] + 1e-6).rsqrt()
+        return whole, both[:, 2] * (energy[:, 0] * energy[:, 3] + 1e-4).rsqrt()
+
+    def as_maps(self, values: list[Tensor]) -> Tensor:
+        """Maps [B, C, G, G] of the window, from C `values` [B, M'] of its inner cells."""
+        return nn.functional.pad(torch.stack(values, 1), (self.cells,) * 2).unflatten(2, (self.cells, -1))
 
     def adapt(self, template: FoveaTemplate, fixation: Fixation, trust: Tensor) -> FoveaTemplate:
         """Learn the window, in proportion to `trust` [B]."""

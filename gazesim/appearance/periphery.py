@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 
 from gazesim.appearance.features import Cells
 from gazesim.errors import InputError
-from gazesim.geometry import Heatmap, cell_centres
+from gazesim.geometry import cell_centres
 from gazesim.lowlevel import lerp_complex
 from gazesim.settings import Part, setting
 
@@ -103,9 +103,9 @@ class Periphery(Part):
         centre, surround = (along_y @ ownership @ along_x.mT).unbind(1)
         return torch.stack([response, centre.sub(surround, alpha=self.surround_weight)], 1)
 
-    def log_likelihood(self, scores: Tensor, region: Tensor) -> Heatmap:
-        """sharpness (the filter's score + colour_weight x colour's), over the window."""
-        return Heatmap(scores[:, 0].add(scores[:, 1], alpha=self.colour_weight) * self.sharpness, region)
+    def log_likelihood(self, scores: Tensor, penalty: Tensor) -> Tensor:
+        """sharpness (the filter's score + colour_weight x colour's - `penalty`) [B, G, G]."""
+        return (scores[:, 0].add(scores[:, 1], alpha=self.colour_weight) - penalty) * self.sharpness
 
     def adapt(
         self, template: PeripheryTemplate, spectrum: Tensor, offset: Tensor, trust: Tensor, usual: Tensor

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from gazesim.data.frames import Frames
-from gazesim.geometry import cell_centres
 from gazesim.lowlevel import cell_sums
 from gazesim.settings import Part, setting
 
@@ -16,6 +15,14 @@ class Scene(NamedTuple):
 
     thumbnail: Tensor  # [B, P]
     level: Tensor  # [B]: how much they changed in recent frames
+
+
+def thumbnails(frames: Frames, boxes: Tensor, cells: int, samples: int) -> Tensor:
+    """Zero-mean thumbnails [B, 3 cells^2] of `boxes` [B, 4], from `samples` pixels along each cell's side."""
+    steps = torch.arange(0.5, cells * samples, device=boxes.device)
+    x, y = boxes[:, :2, None].addcmul(boxes[:, 2:, None], steps, value=1 / len(steps)).unbind(1)
+    means = cell_sums(frames.gather(x, y).permute(0, 3, 1, 2).float(), samples) / samples**2
+    return (means - means.mean((2, 3), keepdim=True)).flatten(1)
 
 
 class CutDetector(Part):
@@ -35,10 +42,7 @@ class CutDetector(Part):
 
     def thumbnails(self, frames: Frames, boxes: Tensor) -> Tensor:
         """Zero-mean thumbnails [B, 3 cells^2] of `boxes` [B, 4]."""
-        steps = (cell_centres(self.cells * self.samples, boxes.device) + 1) / 2
-        x, y = boxes[:, :2, None].addcmul(boxes[:, 2:, None], steps).unbind(1)
-        cells = cell_sums(frames.gather(x, y).permute(0, 3, 1, 2).float(), self.samples) / self.samples**2
-        return (cells - cells.mean((2, 3), keepdim=True)).flatten(1)
+        return thumbnails(frames, boxes, self.cells, self.samples)
 
     def watch(self, scene: Scene, thumbnails: Tensor) -> tuple[Scene, Tensor]:
         """The `scene` one frame on, and which of its pictures [B] changed abruptly."""

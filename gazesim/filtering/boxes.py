@@ -24,6 +24,11 @@ def mode(belief: Belief) -> Tensor:
     return Belief(particles, scores.gather(1, densest)[:, 0].log_softmax(-1)).mean()
 
 
+def shifted(belief: Belief, estimate: Tensor, change: Tensor) -> tuple[Belief, Tensor]:
+    """`belief` and its `estimate` [B, 7], with `change` [B, 7] added to every state."""
+    return belief._replace(particles=belief.particles + change[:, None]), estimate + change
+
+
 def confine(belief: Belief, frame_sizes: Tensor) -> Belief:
     """Keep boxes touching their frames of `frame_sizes` [B, 2], and from a pixel to a few frames in size."""
     size = frame_sizes[:, None].float()

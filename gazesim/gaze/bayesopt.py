@@ -60,9 +60,9 @@ class BayesOpt(Part, GazePolicy[BayesOptState]):
     memory: int = setting(32, "Rewards kept apart. Later ones replace the oldest, or are pooled.", 1, 1024)
     regions: int = setting(3, "The box is searched in this many regions along each side.", 1, 16)
     warm_up: int = setting(10, "Rewards collected before the first fit, as in the paper's Section 3.3.")
-    search_every: int = setting(20, "Frames between BoTorch's searches.", 1)
+    search_every: int = setting(60, "Frames between BoTorch's searches.", 1)
     search_steps: int = setting(2, "Gradient steps in each.", 1)
-    fit_every: int = setting(60, "Frames between MAP fits of the hyperparameters.", 1)
+    fit_every: int = setting(180, "Frames between MAP fits of the hyperparameters.", 1)
     fit_steps: int = setting(3, "Gradient steps in each.", 1)
     fit_rows: int = setting(48, "A fit, whose cost is cubic, reads this many of the latest rewards.", 1)
 
@@ -147,8 +147,6 @@ class BayesOpt(Part, GazePolicy[BayesOptState]):
 
 
 PRESETS: dict[str, Callable[[], BayesOpt]] = {
-    # Half as many rewards arrive, since that tracker fixates on every other frame.
-    "fast": lambda: BayesOpt(search_every=60, fit_every=180),
     # Section 4's choice: the squared exponential, and the weak prior at 8 px.
     "paper": lambda: BayesOpt(
         length_scale=8 / DIGIT_HALF_WIDTH,
@@ -167,7 +165,7 @@ PRESETS: dict[str, Callable[[], BayesOpt]] = {
         fit_steps=6,
     ),
     # Chosen on hard videos of training digits. A glimpse from near the centre sees the whole digit.
-    "best": lambda: BayesOpt(length_scale=0.3, prior_scale=0.1, beta=9, drift=0.02, extent=0.2),
+    "best": lambda: BayesOpt(length_scale=0.3, prior_scale=0.1, beta=9, drift=0.02, extent=0.2, search_every=20, fit_every=60),
 }
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from gazesim.filtering import Belief, BoxMotion
+from gazesim.filtering.boxes import shifted
 from gazesim.geometry import POSE_SIZE, Heatmap, box_size, cell_grid, iou, to_boxes, to_frame
 from gazesim.settings import Part, setting
 from gazesim.tracking.state import TrackState
@@ -61,17 +62,18 @@ class LookAlikes(Part):
         return heatmap._replace(values=heatmap.values - penalty.sum(1).view_as(heatmap.values))
 
     def coast(
-        self, belief: Belief, estimate: Tensor, last: Tensor, rivals: Rivals
+        self, belief: Belief, estimate: Tensor, last: Tensor, rivals: Rivals | None
     ) -> tuple[Belief, Tensor, Tensor]:
         """Pull `belief` and its `estimate` [B, 7] back to where the `last` one was heading, where crowded.
 
         Also returns how crowded [B] each target is: from 0 in the clear to 1 on top of a rival.
         """
+        if rivals is None:
+            return belief, estimate, torch.zeros_like(last[:, 0])
         pose = BoxMotion.expected_pose(last)
         overlap = (iou(to_boxes(pose)[:, None], to_boxes(rivals.poses)) * rivals.alike).amax(-1)
         crowded = ((overlap - self.coast_from) / self.coast_ramp).clamp(0, 1)
         surprise = estimate - torch.cat([pose, last[:, POSE_SIZE:]], -1)
         position, shape, _ = surprise.tensor_split([2, POSE_SIZE], -1)
         kept = torch.cat([self.coast_gain * position, 0 * shape, self.coast_velocity_gain * position], -1)
-        change = crowded[:, None] * (kept - surprise)
-        return belief._replace(particles=belief.particles + change[:, None]), estimate + change, crowded
+        return *shifted(belief, estimate, crowded[:, None] * (kept - surprise)), crowded

@@ -10,25 +10,25 @@ from gazesim.settings import Part, setting
 class LossRule(Part):
     """Thresholds on the confidence, which is the appearance model's verdict smoothed over frames."""
 
-    lose: float = setting(0.08, "A target is lost below this. With 0 it never is.", 0, 1)
-    find: float = setting(0.75, "It is found again above this where it was last seen,", 0, 1)
-    sure: float = setting(0.25, "Learning starts at a verdict of `lose`, and is in full from this.", 0, 1)
+    lose: float = setting(0.005, "A target is lost below this. With 0 it never is.", 0, 1)
+    find: float = setting(0.6, "It is found again where it was last seen, if recognised this surely,", 0, 1)
+    jump: float = setting(0.8, "and anywhere else in the frame from this.", 0, 1)
+    sure: float = setting(0.04, "Learning slows below this verdict.", 0, 1, strict=True)
+    doubt: float = setting(0.1, "Below this a target is still followed, and is also sought elsewhere.", 0, 1)
     smoothing: float = setting(0.5, "The last frame's share of the log confidence.", 0, 0.999)
-    jump: float = setting(0.85, "What it takes to be found anywhere in the frame, or to outlast a cut.", 0, 1)
 
     def setup(self) -> None:
-        if self.lose >= min(self.find, self.sure, self.jump):
-            raise InputError(f"LossRule's lose, {self.lose}, must be below its find, sure and jump.")
+        if self.lose >= min(self.find, self.jump):
+            raise InputError(f"LossRule's lose, {self.lose}, must be below its find and jump.")
 
     def forward(
-        self, verdict: Tensor, confidence: Tensor, lost: Tensor, cut: Tensor
+        self, verdict: Tensor, recognition: Tensor, confidence: Tensor, lost: Tensor, cut: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The new confidence, lost flag and trust, from the last frame's `confidence` and `lost`; all [B]."""
+        # Where the target was not followed to this place, it has to be recognised.
+        verdict = torch.where(lost | cut, verdict.minimum(recognition), verdict)
         # A geometric mean, so that one frame without the target outweighs many with it.
-        confidence = verdict.clamp(min=1e-4).log().lerp(confidence.log(), self.smoothing).exp()
+        confidence = verdict.clamp(min=1e-6).log().lerp(confidence.log(), self.smoothing * ~cut).exp()
         lost = confidence < torch.where(lost, self.find, self.lose)
-        if self.lose:
-            gone = cut & (verdict < self.jump)
-            confidence, lost = torch.where(gone, confidence.clamp(max=self.lose), confidence), lost | gone
-        trust = ((verdict - self.lose) / (self.sure - self.lose)).clamp(0, 1) * ~lost
+        trust = (verdict / self.sure).clamp(max=1) * ~lost
         return confidence, lost, trust

@@ -13,6 +13,7 @@ from gazesim.gaze.bayesopt import BayesOpt
 from gazesim.settings import revise
 from gazesim.tracking.engine import Engine
 from gazesim.tracking.loss import LossRule
+from gazesim.tracking.stillness import Stillness
 
 
 def fast() -> Engine:
@@ -20,7 +21,6 @@ def fast() -> Engine:
     return Engine(
         appearance=CorrelationModel(periphery=Periphery(cells=24), fovea=Fovea(cells=16)),
         filter=ParticleFilter(count=96),
-        policy=BayesOpt.preset("fast"),
         fixate_every=2,
     )
 
@@ -46,6 +46,7 @@ def paper() -> Engine:
         policy=BayesOpt.preset("paper"),
         # The paper's tracker never gives a target up. `sure` only weighs the frames in recognition.
         loss=LossRule(lose=0, sure=0.4),
+        stillness=Stillness(noise=0),
     )
 
 

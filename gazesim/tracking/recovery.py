@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 
 
 class Recovery(Part):
-    """Searches the whole frame for each lost target."""
+    """Searches the whole frame for each target that is lost or in doubt."""
 
-    every: int = setting(3, "Frames between searches, which is also how often the host reads the state.", 1)
-    patience: int = setting(90, "A target that has been missing for this many frames")
-    slowdown: int = setting(3, "is sought this many times less often.", 1)
-    first_every: int = setting(3, "One search in this many uses the first frame's template.", 2)
+    every: int = setting(3, "Frames between searches for a lost target, after one on each of as many.", 1)
+    patience: int = setting(90, "A target that has been missing for this many frames, or is only in doubt,")
+    slowdown: int = setting(4, "is sought this many times less often.", 1)
+    first_every: int = setting(2, "One search in this many uses the first frame's template.", 2)
     spacing: float = setting(0.55, "The spacing of a sweep's windows, as a share of their size.", 0.1, 1)
     windows: int = setting(48, "Windows in one search. A larger frame takes several, nearest first.", 1, 4096)
+    nearby: int = setting(9, "Windows in the first searches, which look for a target that leapt.", 1, 4096)
     candidates: int = setting(3, "The best places of a sweep that get a trial step.", 1, 64)
     scale_step: float = setting(0.2, "Each is also tried this much smaller and larger, in log size.")
     taken: float = setting(0.3, "A place that overlaps another track by this much is taken.", 0, 1)
@@ -33,28 +34,31 @@ class Recovery(Part):
     def forward(
         self, engine: "Engine", state: TrackState, frames: Frames, noise: Noise, frame: int
     ) -> TrackState:
-        """`state`, with each lost target moved to where it is recognised, if anywhere."""
-        if frame % self.every or not engine.loss.lose:
+        """`state`, with each such target moved to where it is recognised, if anywhere."""
+        if not engine.loss.lose:
             return state
-        for row in (state.active & state.lost).nonzero():
-            missing = int(state.missing[row])
-            attempt = (missing - 1) // self.every
-            if missing > self.patience:
-                attempt, wait = divmod(attempt, self.slowdown)
+        for row in (state.active * state.doubted).nonzero():
+            doubted, missing = int(state.doubted[row]), int(state.missing[row])
+            seeker = take_rows(state, row)
+            if doubted <= self.every:
+                poses = self._sweep(engine, seeker, frames.take(row), 0, self.nearby)
+            else:
+                period = self.every * (1 if 0 < missing <= self.patience else self.slowdown)
+                attempt, wait = divmod(doubted - 2 * self.every, period)
                 if wait:
                     continue
-            seeker, (firsts, phase) = take_rows(state, row), divmod(attempt, self.first_every)
-            sweep = attempt - firsts
-            if phase == self.first_every - 1:
-                # Learning may have carried the template onto whatever hid the target. The first one is clean.
-                pose = to_poses(seeker.first_box)
-                pose[:, :2] = seeker.estimate[:, :2]
-                seeker, sweep = engine.placed(seeker._replace(template=seeker.first_template), pose), firsts
-            poses = self._sweep(engine, seeker, frames.take(row), sweep)
+                firsts, phase = divmod(attempt, self.first_every)
+                sweep = attempt - firsts
+                if phase == self.first_every - 1:
+                    # Learning may have carried the template onto whatever hid the target. The first is clean.
+                    pose = to_poses(seeker.first_box)
+                    pose[:, :2] = seeker.estimate[:, :2]
+                    seeker, sweep = engine.placed(seeker._replace(template=seeker.first_template), pose), firsts
+                poses = self._sweep(engine, seeker, frames.take(row), sweep, self.windows)
             state = self._try(engine, state, seeker, row, poses, frames, noise)
         return state
 
-    def _sweep(self, engine: "Engine", state: TrackState, frames: Frames, attempt: int) -> Tensor:
+    def _sweep(self, engine: "Engine", state: TrackState, frames: Frames, attempt: int, windows: int) -> Tensor:
         """The poses [M, 5] that the periphery likes best for one target, best first, no two in one place."""
         pose = state.estimate[:, :POSE_SIZE]
         nearby = engine.appearance.survey(state.template, frames, pose)
@@ -68,7 +72,7 @@ class Recovery(Part):
             (torch.cartesian_prod(*(cell_centres(count, pose.device) for count in counts)) + 1) * size / 2
         )
         centres = centres[(centres - pose[:, :2]).norm(dim=-1).argsort(stable=True)]
-        centres = centres.split(self.windows)[attempt % math.ceil(len(centres) / self.windows)]
+        centres = centres.split(windows)[attempt % math.ceil(len(centres) / windows)]
 
         poses = torch.cat([centres, pose[:, 2:].expand(len(centres), -1)], -1)
         copies = torch.zeros_like(centres[:, 0], dtype=torch.long)
@@ -92,7 +96,7 @@ class Recovery(Part):
         noise: Noise,
     ) -> TrackState:
         """Put the target `seeker` in `row` [1] of `state`, if it is recognised at one of `poses` [M, 5]."""
-        others = state.box[state.followed & (frames.start == frames.start[row])]
+        others = state.box[(state.followed & (frames.start == frames.start[row])).index_fill(0, row, False)]
 
         def is_free(poses: Tensor) -> Tensor:
             return (iou(to_boxes(poses)[:, None], others) <= self.taken).all(-1)
@@ -105,7 +109,10 @@ class Recovery(Part):
         copies = row.expand(len(poses))
         trial = engine.placed(take_rows(seeker, torch.zeros_like(copies)), poses)
         _, info = engine.step(trial, frames.take(copies), take_rows(noise, copies))
-        confidence, best = (info.verdict * is_free(info.pose)).max(0, keepdim=True)
+        confidence, best = (info.recognition * is_free(info.pose)).max(0, keepdim=True)
         if confidence < engine.loss.jump:
             return state
-        return put_rows(state, row, engine.placed(seeker, info.pose[best])._replace(confidence=confidence))
+        found = engine.placed(seeker, info.pose[best])
+        if (doubted := state.doubted[row]) <= self.every:
+            found = engine.placed(seeker, info.pose[best], (info.pose[best, :2] - state.last_sure[row]) / doubted)
+        return put_rows(state, row, found._replace(confidence=confidence, found=found.active))

@@ -17,11 +17,16 @@ class TrackState(NamedTuple):
     first_box: Tensor  # [B, 4]
     policy: Any  # the gaze policy's record
     scene: Scene
+    anchor: Tensor  # [B, P]: the pixels under the box when it last moved
     estimate: Tensor  # [B, 7]: pose and velocity
     box: Tensor  # [B, 4]
     gaze: Tensor  # [B, 2], in frame pixels
     confidence: Tensor  # [B]
     missing: Tensor  # [B]: for how many frames the target has been lost
+    doubted: Tensor  # [B]: for how many frames it has been lost or in doubt
+    last_sure: Tensor  # [B, 2]: its centre before those
+    found: Tensor  # [B]: it was found again on this frame
+    crowded: Tensor  # [B]: it is close to a look-alike
     active: Tensor  # [B]
 
     @property

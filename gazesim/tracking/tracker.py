@@ -40,6 +40,8 @@ class TrackResult(NamedTuple):
     gaze: Tensor  # [B, 2], in frame pixels
     active: Tensor  # [B], bool: false for a slot whose target was removed
     particles: Tensor  # [B, N, 2], centres in frame pixels
+    found: Tensor  # [B], bool: the target was found again on this frame, which is worth a look
+    crowded: Tensor  # [B], bool: it is close to a look-alike, with which it may swap
 
 
 class Tracker:
@@ -103,7 +105,7 @@ class Tracker:
         """The latest answer, as copies that the caller may change."""
         state = self.state
         centres = state.belief.particles[..., :2]
-        result = TrackResult(state.box, state.confidence, state.lost, state.gaze, state.active, centres)
+        result = TrackResult(state.box, state.confidence, state.lost, state.gaze, state.active, centres, state.found, state.crowded)
         return map_tensors(Tensor.clone, result)
 
     def init(self, frame: Any, boxes: Any) -> TrackResult:
@@ -125,7 +127,7 @@ class Tracker:
             noise = self._noise.draw(self._targets, number)
             step = self._glance if number % engine.fixate_every else self._step
             state, info = step(state, frames, noise, engine.rivals(state, frames))
-            state = engine.recovery(engine, state, frames, noise, number)
+            state = engine.maintain(state, frames, noise, number)
         self._state, self.info, self.frame, self._lacking = state, info, number, set()
         return self.result
 
