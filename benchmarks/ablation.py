@@ -1,24 +1,22 @@
-"""What each part of the default tracker is worth, and whether gaze helps with half the target covered."""
+"""What each part of the default tracker is worth, on held-out sequences forwards and reversed."""
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from statistics import mean
 from typing import Any
 
 from torch import Tensor
 
 from benchmarks.harness import Row, main
-from benchmarks.runs import Run, half_covered
-from benchmarks.sequences import auc, read_sequences, seeds
+from benchmarks.runs import passes
+from benchmarks.sequences import auc, doubts, read_sequences, scored
 from benchmarks.trackers import follow_together
 from gazesim.appearance.base import Match
 from gazesim.appearance.correlation import CorrelationModel
 from gazesim.appearance.rbm import PATCH_RBM, FactoredRBM
 from gazesim.filtering import Belief, BoxMotion, ParticleFilter
-from gazesim.gaze import Fixed, Random
-from gazesim.gaze.base import gaze_grid
+from gazesim.gaze import Random
 from gazesim.geometry import Heatmap, cell_grid, to_frame
 from gazesim.tracking import LossRule, Tracker
 
@@ -56,42 +54,41 @@ def untrained_rbm() -> FactoredRBM:
     return rbm
 
 
+def deaf_to(cue: int) -> CorrelationModel:
+    """The model whose confidence sees the cue of that number, and what is usual for it, as a constant."""
+    model = CorrelationModel()
+    own, columns = model.confidence, [cue, cue + len(model.confidence.first_usual)]
+    own.bias += own.weight[:, columns].sum(-1) * own.first_usual[cue]
+    own.weight[:, columns] = 0
+    return model
+
+
 def measure(options: argparse.Namespace) -> Iterator[Row]:
-    sequences = read_sequences(options)
-
-    def score(parts: dict[str, Any], runs: Callable[[int], Sequence[Run]]) -> float:
-        create = partial(Tracker, device=options.device, **parts)
-        return mean(
-            auc(follow_together(partial(create, seed=seed), runs(seed)), runs(seed))
-            for seed in seeds(options)
-        )
-
+    runs = [run for group in passes(read_sequences(options)).values() for run in group]
+    no_extent = {"gain": 0, "reported": 0}
     variants: dict[str, dict[str, Any]] = {
         "default": {},
+        "no extent": {"appearance": {"extent": no_extent}},
+        "extent in the reported box only": {"appearance": {"extent": {"gain": 0}}},
+        "no background score": {"appearance": {"background": {"weight": 0}}},
+        "no judge": {"appearance": deaf_to(6)},
+        "no network in the confidence": {"appearance": deaf_to(7)},
+        "no stillness": {"stillness": {"noise": 0}},
+        "no rule for fast motion": {"filter": {"motion": {"fast": None}}},
+        "no loss or re-detection": {"loss": LossRule(lose=0)},
         "the likelihood's maximum, no filter": {"filter": Maximum(BoxMotion())},
         "an untrained RBM": {"appearance": CorrelationModel(untrained_rbm())},
         "random gaze": {"policy": Random()},
-        "centre gaze": {"policy": Fixed((0, 0))},
-        "no fovea, and so a fixed size": {
+        "no fovea in the pose": {
             "appearance": Blind(),
-            "filter": ParticleFilter(BoxMotion(scale=0, aspect=0, angle=0)),
+            "filter": {"motion": {"scale": 0, "aspect": 0, "angle": 0}},
         },
-        "no aspect or angle": {"filter": ParticleFilter(BoxMotion(aspect=0, angle=0))},
+        "no aspect or angle": {"filter": {"motion": {"aspect": 0, "angle": 0}}},
         "no colour score": {"appearance": {"periphery": {"colour_weight": 0}}},
-        "no loss or re-detection": {"loss": LossRule(lose=0)},
     }
     for name, parts in variants.items():
-        yield Row("forwards", name, score(parts, lambda _: sequences), "AUC")
-
-    gazes = {"learned gaze": {}, "random gaze": {"policy": Random()}}
-    gazes |= {f"fixed at {x:.2f}, {y:.2f}": {"policy": Fixed((x, y))} for x, y in gaze_grid(3).tolist()}
-    for name, parts in gazes.items():
-        yield Row(
-            "half covered",
-            name,
-            score(parts, lambda seed: [half_covered(run, seed) for run in sequences]),
-            "AUC",
-        )
+        tracks = follow_together(partial(Tracker, device=options.device, **parts), runs)
+        yield Row("both ways", name, auc(tracks, runs), "AUC", notes={**doubts(*scored(tracks, runs))})
 
 
 if __name__ == "__main__":

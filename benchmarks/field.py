@@ -1,4 +1,4 @@
-"""Clips of the kind that users bring, in DATA/field, each against a reference path for its targets' centres."""
+"""Clips of the kind that users bring, in DATA/field, against reference paths of their centres."""
 
 import argparse
 from collections.abc import Iterator
@@ -35,7 +35,9 @@ def score(folder: Path, seed: int, **options: Any) -> dict[str, float]:
     reference[at] = rows[:, 2:]
     near = np.linalg.norm(centres - reference, axis=-1) <= TOLERANCES[folder.name]
     right = np.where(np.isnan(reference[..., 0]), doubted, near)
-    own, theirs = (np.nansum(np.linalg.norm(np.diff(path, axis=0), axis=-1), 0) for path in (centres, reference))
+    own, theirs = (
+        np.nansum(np.linalg.norm(np.diff(path, axis=0), axis=-1), 0) for path in (centres, reference)
+    )
     return {
         "right": right[at].mean(),
         "confidently wrong": (~right & ~doubted)[at].mean(),
@@ -46,7 +48,9 @@ def score(folder: Path, seed: int, **options: Any) -> dict[str, float]:
 
 def measure(options: argparse.Namespace) -> Iterator[Row]:
     for name in TOLERANCES if options.data else ():
-        scores = in_parallel(partial(score, options.data / "field" / name, device=options.device), seeds(options))
+        scores = in_parallel(
+            partial(score, options.data / "field" / name, device=options.device), seeds(options)
+        )
         notes = {key: float(np.mean([own[key] for own in scores])) for key in scores[0]}
         yield Row(name, "gazesim", notes.pop("right"), "right", notes={**notes})
 

@@ -97,7 +97,7 @@ def rate(
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`work` on each of `items`, on every core. The processes are forked, so they share the decoded frames."""
+    """`work` on each of `items`, on every core. Forked processes share the decoded frames."""
     global _task
     if torch.cuda.is_initialized() or "fork" not in multiprocessing.get_all_start_methods():
         return [work(item) for item in items]

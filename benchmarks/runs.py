@@ -12,9 +12,6 @@ from torch import Tensor
 
 from gazesim.data.frames import as_frame
 
-PATCH_PERIOD = 60
-# The left, right, top and bottom halves of a box, as shares of x, y, w, h.
-HALVES = torch.tensor([[0, 0, 0.5, 1], [0.5, 0, 0.5, 1], [0, 0, 1, 0.5], [0, 0.5, 1, 0.5]])
 CUT_START = 30
 CUT_LENGTH = 30
 RETURN_LENGTH = 11
@@ -40,12 +37,10 @@ class Run:
 
 
 def passes(sequences: Sequence[Run]) -> dict[str, list[Run]]:
-    """Every sequence forwards, reversed, and from its middle."""
-    return {
-        "forwards": list(sequences),
-        "reversed": [run.ordered(range(len(run))[::-1]) for run in sequences],
-        "from the middle": [run.ordered(range(len(run) // 2, len(run))) for run in sequences],
-    }
+    """Every sequence forwards, and reversed from the last frame that shows its target."""
+    ends = [int((run.truth[:, 2:] >= 1).all(-1).nonzero()[-1]) for run in sequences]
+    back = [run.ordered(range(end, -1, -1)) for run, end in zip(sequences, ends, strict=True)]
+    return {"forwards": list(sequences), "reversed": back}
 
 
 def back_and_forth(run: Run, frames: int) -> Run:
@@ -66,25 +61,6 @@ def held_still(run: Run, frames: int, noise: float = 4.0) -> Run:
         )
 
     return Run(run.name, frame, run.truth[:1].expand(frames, -1))
-
-
-def half_covered(run: Run, seed: int) -> Run:
-    """From frame 1, a textured patch covers half of the true box, and changes side every 60 frames."""
-    random = np.random.default_rng([seed, *run.name.encode()])
-    texture = Image.fromarray(random.integers(0, 256, (8, 8, 3), np.uint8))
-    sides = random.integers(1, 4, len(run) // PATCH_PERIOD + 1).cumsum() + random.integers(4)
-
-    def frame(index: int) -> Tensor:
-        if index == 0:
-            return run.frame(0)
-        box, half = run.truth[index], HALVES[sides[index // PATCH_PERIOD] % 4]
-        corner = (box[:2] + half[:2] * box[2:]).round().int().tolist()
-        size = (half[2:] * box[2:]).round().clamp(min=1).int().tolist()
-        picture = Image.fromarray(run.frame(index).numpy())
-        picture.paste(texture.resize(size, Image.Resampling.BICUBIC), corner)
-        return as_frame(np.array(picture))
-
-    return Run(run.name, frame, run.truth)
 
 
 def cut_away(run: Run, other: Run, skipped: int) -> Run:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from benchmarks.harness import clock
+from benchmarks.harness import clock, in_parallel
 from benchmarks.runs import Run
 from gazesim.data.frames import Frames
 from gazesim.tracking import Tracker
 
 # Runs that gazesim follows at once when only accuracy is measured.
-BATCH = 8
+BATCH = 12
 
 
 class Track(NamedTuple):
@@ -23,6 +23,7 @@ class Track(NamedTuple):
 
     boxes: Tensor  # [T, B, 4]
     lost: Tensor  # [T, B]
+    confidence: Tensor  # [T, B]
     seconds: float
 
 
@@ -100,7 +101,7 @@ def follow(tracker: OpenCV | Gazesim, frame: Callable[[int], Tensor], count: int
     found, lost = (
         torch.stack([torch.as_tensor(cell).cpu() for cell in column]) for column in zip(*answers, strict=True)
     )
-    return Track(found, lost, seconds)
+    return Track(found, lost, (~lost).float(), seconds)
 
 
 def follow_each(create: Callable[[], OpenCV | Gazesim], runs: Sequence[Run]) -> list[Track]:
@@ -109,10 +110,10 @@ def follow_each(create: Callable[[], OpenCV | Gazesim], runs: Sequence[Run]) -> 
 
 
 def follow_together(create: Callable[[], Tracker], runs: Sequence[Run]) -> list[Track]:
-    """Follow the runs in batches of similar length, untimed."""
+    """Follow the runs in batches of similar length, untimed, on every core."""
     order = sorted(range(len(runs)), key=lambda index: -len(runs[index]))
-    tracks = {}
-    for start in range(0, len(order), BATCH):
+
+    def follow_batch(start: int) -> list[Track]:
         batch = [runs[index] for index in order[start : start + BATCH]]
         tracker, first = create(), torch.stack([run.truth[0] for run in batch])
         results = [tracker.init(Frames.each([run.frame(0) for run in batch]), first)]
@@ -121,8 +122,13 @@ def follow_together(create: Callable[[], Tracker], runs: Sequence[Run]) -> list[
             if len(frames) < len(results[-1].boxes):
                 tracker.keep(range(len(frames)))
             results.append(tracker.update(Frames.each(frames)))
-        for slot, run in enumerate(batch):
-            own = [(result.boxes[slot, None], result.lost[slot, None]) for result in results[: len(run)]]
-            boxes, lost = (torch.stack(column).cpu() for column in zip(*own, strict=True))
-            tracks[order[start + slot]] = Track(boxes, lost, 0.0)
-    return [tracks[index] for index in range(len(runs))]
+
+        def column(name: str, slot: int) -> Tensor:
+            return torch.stack(
+                [getattr(result, name)[slot, None] for result in results[: len(batch[slot])]]
+            ).cpu()
+
+        return [Track(*(column(name, slot) for name in Track._fields[:3]), 0.0) for slot in range(len(batch))]
+
+    tracks = [track for batch in in_parallel(follow_batch, range(0, len(order), BATCH)) for track in batch]
+    return [tracks[order.index(index)] for index in range(len(runs))]

@@ -49,7 +49,7 @@ class Teacher(CorrelationModel):
     misled_at: int = setting(11, "The frame on which a `misled` track is moved.")
 
     def watch(self, runs: Sequence[Run], seed: int) -> Examples:
-        """Follow `runs` together, and record every other frame and every search."""
+        """Follow `runs` together, and record half of the steps and some of the searches."""
         torch.manual_seed(seed)
         runs, tracker = sorted(runs, key=len, reverse=True), Tracker(appearance=self, seed=seed)
         self.examples: list[Examples] = []

@@ -6,13 +6,15 @@ The examples are the boxes that a tracker assesses on `tracking` and `tracking-t
 and searches. They are other excerpts than those which `scripts.train_extent` learns from.
 """
 
+import numpy as np
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy
 
 from benchmarks.harness import argument_parser
 from benchmarks.sequences import TUNING, read_sequences
 from gazesim.appearance.confidence import KIND, Confidence
+from gazesim.appearance.correlation import TAUGHT
 from gazesim.files.store import SHIPPED_WEIGHTS, save_tensors
 from scripts.episodes import KINDS, Examples, collect
 
@@ -20,62 +22,46 @@ Groups = dict[str, tuple[Tensor, float]]
 
 
 def groups_of(examples: Examples) -> tuple[Groups, Groups]:
-    """The examples of each of the two products, in groups that each carry a fixed share of the loss."""
+    """The examples of following and of recognition, in groups that each carry a fixed share of the loss."""
     right, wrong, sought = examples.overlap > 0.4, examples.overlap < 0.1, examples.sought
     real, puppet, misled, cut, swapped = (~sought & (examples.kind == at) for at in range(len(KINDS)))
     followed = {
-        "followed": (right & (real | cut), 0.66),
+        "followed": (right & (real | cut), 0.6),
         "followed, puppets": (right & puppet, 0.12),
-        "strayed": (wrong & real, 0.06),
-        "strayed, puppets": (wrong & puppet, 0.03),
+        "strayed": (wrong & real, 0.1),
+        "strayed, puppets": (wrong & puppet, 0.04),
         "misled": (wrong & misled, 0.02),
         "cut": (wrong & cut, 0.02),
-        "swapped": (wrong & swapped, 0.09),
+        "swapped": (wrong & swapped, 0.1),
     }
     proposed = {
-        "found": (right & sought, 0.25),
-        "followed": (right & (real | swapped), 0.25),
-        "decoys": (wrong & sought, 0.2),
-        "cut": (wrong & cut, 0.05),
-        "swapped": (wrong & swapped, 0.25),
+        "found": (right & sought, 0.4),
+        "followed": (right & ~sought, 0.1),
+        "decoys": (wrong & sought, 0.15),
+        "swapped": (wrong & (examples.kind == KINDS.index("swapped")), 0.35),
     }
     return followed, proposed
 
 
-def fit_product(inputs: Tensor, right: Tensor, groups: Groups, ridge: float = 2e-3) -> tuple[Tensor, Tensor]:
-    """The weights [2, D] and biases [2] of a product of two logistic factors."""
+def regress(inputs: Tensor, right: Tensor, groups: Groups, strength: float = 250) -> tuple[Tensor, Tensor]:
+    """The weights and bias of a logistic regression whose examples weigh `strength`, against a unit ridge."""
     shares = sum(rows * share / rows.sum() for rows, share in groups.values())
-    mean, deviation = inputs.mean(0), inputs.std(0).clamp(min=1e-6)
-    torch.manual_seed(0)
-    factors = torch.nn.Linear(inputs.shape[1], 2)
-    optimiser = torch.optim.LBFGS(factors.parameters(), max_iter=300, line_search_fn="strong_wolfe")
-
-    def predict() -> Tensor:
-        return factors((inputs - mean) / deviation).sigmoid().prod(-1)
-
-    def closure() -> Tensor:
-        optimiser.zero_grad()
-        loss = binary_cross_entropy(predict(), right.float(), shares, reduction="sum")
-        loss = loss + ridge * factors.weight.square().sum()
-        loss.backward()
-        return loss
-
-    optimiser.step(closure)
-    with torch.no_grad():
-        for name, (rows, _) in groups.items():
-            quantiles = predict()[rows].quantile(torch.tensor([0.01, 0.1, 0.5, 0.9, 0.99])).numpy().round(2)
-            print(f"# {name}: {rows.sum()} examples; at 1, 10, 50, 90 and 99%: {quantiles}")
-        weight = factors.weight / deviation * inputs.any(0)
-        return weight, factors.bias - weight @ mean
+    scale = inputs.std(0).clamp(min=1e-6)
+    model = LogisticRegression(max_iter=2000).fit(inputs / scale, right, strength * shares)
+    for name, (rows, _) in groups.items():
+        quantiles = np.quantile(model.predict_proba(inputs[rows] / scale)[:, 1], [0.01, 0.1, 0.5, 0.9, 0.99])
+        print(f"# {name}: {rows.sum()} examples; at 1, 10, 50, 90 and 99%: {quantiles.round(2)}")
+    return torch.from_numpy(model.coef_).float() / scale, torch.from_numpy(model.intercept_).float()
 
 
 def fit(examples: Examples, first_usual: Tensor) -> dict[str, Tensor]:
     """The tensors of the confidence's file."""
     right, (followed, proposed) = examples.overlap > 0.4, groups_of(examples)
-    # Recognition reads only the cues against the user's box, which the tracker cannot teach.
-    untaught = (torch.arange(len(first_usual)) >= 5).repeat(2)
-    products = fit_product(examples.inputs, right, followed), fit_product(examples.inputs * untaught, right, proposed)
-    weight, bias = map(torch.cat, zip(*products, strict=True))
+    untaught = (torch.arange(len(first_usual)) >= TAUGHT).repeat(2)
+    # What the network usually expects says how clear the target is, and not which one it is.
+    untaught[-1] = False
+    models = regress(examples.inputs, right, followed), regress(examples.inputs * untaught, right, proposed)
+    weight, bias = map(torch.cat, zip(*models, strict=True))
     return {"weight": weight, "bias": bias, "first_usual": first_usual}
 
 

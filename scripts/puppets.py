@@ -33,7 +33,9 @@ def texture(random: np.random.Generator, clips: Sequence[Run]) -> Image.Image:
     if random.random() < 0.5 or not box[2:].min() > 8:
         side = random.uniform(8, 100)
         box = np.array([*random.random(2) * (np.array(picture.size) - side), side, side])
-    return picture.crop(np.append(box[:2], box[:2] + box[2:]).tolist()).resize((TEXTURE, TEXTURE), Image.Resampling.BILINEAR)
+    return picture.crop(np.append(box[:2], box[:2] + box[2:]).tolist()).resize(
+        (TEXTURE, TEXTURE), Image.Resampling.BILINEAR
+    )
 
 
 @dataclass(eq=False)

@@ -2,8 +2,8 @@
 
     python -m scripts.train_extent --data DATA
 
-It learns from `tracking` and `tracking-tune`, and from puppets made of their pixels. The first round's examples
-come from a tracker without it, and the second's from a tracker that it steers. Fit the confidence afterwards.
+It learns from `tracking` and `tracking-tune`, and from puppets made of their pixels. The first round's
+examples come from a tracker without it, and the second's from one that it steers. Fit the confidence next.
 """
 
 import torch
@@ -28,11 +28,13 @@ def turned(maps: Tensor, shift: Tensor, way: int) -> tuple[Tensor, Tensor]:
 
 
 def loss(reading: Reading, shift: Tensor, overlap: Tensor) -> Tensor:
-    """The edges' error and a Laplace likelihood of it, where the box touches its target; and the overlap's."""
+    """The overlap's cross-entropy and, where the box touches its target, the edges' error and its spread."""
     error = (reading.shift.float() - shift.clamp(-0.6, 0.6)).abs()
     log_spread = reading.log_spread.float()
     edges = (10 * error + 0.3 * (error.detach() / log_spread.exp() + log_spread)).mean(1)
-    return (edges * (overlap > 0.15)).mean() + binary_cross_entropy_with_logits(reading.overlap.float(), overlap)
+    return (edges * (overlap > 0.15)).mean() + binary_cross_entropy_with_logits(
+        reading.overlap.float(), overlap
+    )
 
 
 def train(examples: Examples, steps: int, batch: int = 128, rate: float = 4e-3) -> EdgeNetwork:
@@ -54,10 +56,15 @@ def train(examples: Examples, steps: int, batch: int = 128, rate: float = 4e-3) 
 
 
 if __name__ == "__main__":
-    clips, path = read_sequences(argument_parser(__doc__).parse_args(), TUNING), SHIPPED_WEIGHTS / "extent.safetensors"
+    clips, path = (
+        read_sequences(argument_parser(__doc__).parse_args(), TUNING),
+        SHIPPED_WEIGHTS / "extent.safetensors",
+    )
     save_tensors(path, KIND, EdgeNetwork().state_dict())
     first = collect(clips, {"real": 12, "puppet": 24, "misled": 4}, 1, wary=False, extent={"gain": 0})
     save_tensors(path, KIND, train(first, 1000).state_dict())
-    examples = joined([first, collect(clips, {"cut": 3, "real": 12, "puppet": 22, "misled": 3, "swapped": 6}, 2)])
+    examples = joined(
+        [first, collect(clips, {"cut": 3, "real": 12, "puppet": 22, "misled": 3, "swapped": 6}, 2)]
+    )
     save_tensors(path, KIND, train(examples, 5000).state_dict())
     print(f"# {len(examples.maps)} examples")

@@ -20,7 +20,7 @@ class Memory(NamedTuple):
     """Opponent colours on the G x G cells of `region`."""
 
     region: Tensor  # [B, 5]
-    # [B, 7, G, G]: how far each cell's background is known, its colour times that, and the last frame's colour
+    # [B, 7, G, G]: how far each cell is known, its colour times that, and its colour on the last frame
     layers: Tensor
 
 
@@ -36,7 +36,10 @@ class Comparison(NamedTuple):
 def slope(picture: Tensor) -> Tensor:
     """The squared change [B, 1, G, G] of the colours `picture` [B, 3, G, G] from one cell to the next."""
     padded = pad(picture, (1, 1, 1, 1), "replicate")
-    across, down = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
+    across, down = (
+        padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2],
+        padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1],
+    )
     return across.square_().addcmul_(down, down).sum(1, keepdim=True) / 4
 
 
@@ -45,9 +48,13 @@ class Background(Part):
 
     noise: float = setting(0.015, "Colours this far apart, of the full range, still match.", strict=True)
     slack: float = setting(0.3, "So do colours that this shift, in cells, would explain.")
-    camera_shift: float = setting(6.0, "The deviation of the camera's shift in a frame, in cells.", strict=True)
+    camera_shift: float = setting(
+        6.0, "The deviation of the camera's shift in a frame, in cells.", strict=True
+    )
     margin: float = setting(1.2, "Cells beyond this many half-boxes from the target are background.")
-    lasting: float = setting(0.98, "The share of what is known under the target that a frame passes on.", 0, 1)
+    lasting: float = setting(
+        0.98, "The share of what is known under the target that each step passes on.", 0, 1
+    )
     weight: float = setting(0.5, "What a box of nothing but background loses of the periphery's score.")
 
     def prepare(self, cells: int) -> None:
@@ -77,14 +84,14 @@ class Background(Part):
         change = (layers[:, 4:] - picture).square_().sum(1, keepdim=True)
         return Comparison(Memory(region, layers), behind, change, steepness)
 
-    def penalty(self, comparison: Comparison, box_filter: Tensor) -> Tensor:
-        """What a box on each cell loses [B, G, G]. `box_filter` [B, 2, G, G] averages a box along x and y.
+    def share(self, comparison: Comparison, box_filter: Tensor) -> Tensor:
+        """How much [B, G, G] of a box on each cell shows the background.
 
-        Cells count by their slope, since a plain cell matches the background wherever it is.
+        `box_filter` [B, 2, G, G] averages a box along x and y. Cells count by their slope, since a plain cell matches the background wherever it is.
         """
         counts = (comparison.slope + 1e-5).sqrt()
         sums = box_filter[:, 1:] @ torch.cat([comparison.behind * counts, counts], 1) @ box_filter[:, :1].mT
-        return self.weight * sums[:, 0] / sums[:, 1]
+        return sums[:, 0] / sums[:, 1]
 
     def adapt(self, memory: Memory, picture: Tensor, places: Tensor, trust: Tensor) -> Memory:
         """Remember what lies around a target, as far as `trust` [B] says where that is."""

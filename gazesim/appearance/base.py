@@ -91,12 +91,25 @@ class AppearanceModel(nn.Module, ABC, Generic[Template]):
         """
         return template
 
-    def maintain(self, template: Template, frames: Frames, poses: Tensor, accepted: Tensor, frame: int) -> Template:
+    def maintain(
+        self, template: Template, frames: Frames, poses: Tensor, accepted: Tensor, frame: int
+    ) -> Template:
         """Occasional work after the step of frame number `frame`, which may read the host. Optional.
 
         `accepted` [B] says which of the estimates `poses` [B, 5] may be learned from.
         """
         return template
+
+    def rolled_back(self, template: Template, first: Template) -> Template:
+        """`template` without what it may have learned from a wrong box since it was `first`."""
+        return first
+
+    def turn(self, template: Template, evidence: Evidence) -> Tensor | None:
+        """How far [B] the estimate's angle falls short of the target's heading, in radians. Optional.
+
+        It is asked only where there are look-alikes, which their headings tell apart.
+        """
+        return None
 
     def signature(self, template: Template) -> Tensor | None:
         """Unit vectors [B, D] that lie close for look-alikes, which the tracker keeps apart. Optional."""

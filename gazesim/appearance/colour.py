@@ -25,6 +25,11 @@ class ColourModel(Part):
         bins = blue.add(green, alpha=self.levels).add_(red, alpha=self.levels**2)
         return bins.add_(textured, alpha=self.levels**3).long()
 
+    def bin_colours(self, device: torch.device) -> Tensor:
+        """The RGB [3, H] at the middle of each bin."""
+        steps = torch.arange(0.5, self.levels, device=device) * (256 / self.levels)
+        return torch.cartesian_prod(steps, steps, steps).T.repeat(1, 2)
+
     def count(self, bins: Tensor, places: Tensor) -> Tensor:
         """Histograms [B, 2, H] of the target and of its surroundings, each summing to 1.
 

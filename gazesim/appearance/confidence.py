@@ -12,11 +12,10 @@ KIND = "confidence"
 
 
 class Confidence(Part):
-    """sigmoid(a_1) sigmoid(a_2), each a linear in the cues and in what is usual for them on trusted frames.
+    """sigmoid(w . [cues, usual] + b), where `usual` is the mean of this target's cues on trusted frames.
 
-    Either factor can veto: a box may hold a clear object that is not the target. There are two such
-    products. One is for a box that was followed to its place, and the other for one that a search proposes,
-    which has to be recognised.
+    There are two sets of weights. One is for a box that was followed to its place. The other is for a box
+    that has to be recognised, and reads only the cues that the tracker cannot teach.
     """
 
     file: str | Path | None = weights(None, "Weights from `scripts.fit_confidence`; null for the shipped.")
@@ -29,6 +28,5 @@ class Confidence(Part):
         self.first_usual = nn.Buffer(fitted["first_usual"])
 
     def forward(self, cues: Tensor, usual: Tensor) -> Tensor:
-        """The probabilities [B, 2] of a followed box and of a proposed one."""
-        factors = nn.functional.linear(torch.cat([cues, usual], -1), self.weight, self.bias).sigmoid()
-        return factors.unflatten(1, (2, 2)).prod(-1)
+        """The probabilities [B, 2] of a followed box and of one to recognise."""
+        return nn.functional.linear(torch.cat([cues, usual], -1), self.weight, self.bias).sigmoid()

@@ -24,6 +24,9 @@ from gazesim.lowlevel import sqrt
 from gazesim.records import put_rows, take_rows
 from gazesim.settings import Part, subpart, weights
 
+# The first so many cues compare a box with what the tracker has learned, and the others with the user's box.
+TAUGHT = 5
+
 
 class Original(NamedTuple):
     """The user's own box, which nothing that the tracker learns can replace."""
@@ -67,9 +70,9 @@ class Findings(Assessment):
     places: Tensor  # [B, 2, G]: the periphery's columns and rows, in the estimate's
     histograms: Tensor
     maps: Tensor  # what the extent's network read
-    # [B, 8]. Against what was learned: the filter's score, colour's, the overlap of the colour histograms, and
-    # the fovea's likeness to the last frame and to its mean. Against the user's box: the histograms' overlap,
-    # the judge's decision value, and the logit of the overlap that the extent's network expects.
+    # [B, 8]. Against what was learned: the filter's score, colour's, the overlap of the colour histograms,
+    # and the fovea's likeness to the last frame and to its mean. Against the user's box: the histograms'
+    # overlap, the judge's decision value, and the logit of the overlap that the extent's network expects.
     cues: Tensor
 
 
@@ -117,7 +120,9 @@ class CorrelationModel(Part, AppearanceModel[CorrelationTemplate]):
         maps = torch.cat([owned, log_scale(steepness), picture], 1)
         maps = self.extent.crop(maps, self.periphery.region(poses, reach), self.extent.window(poses))
         visible = steepness.amax((1, 2, 3)) > 255**-2
-        return Original(self.judge.init(channels, reach), histograms[:, 0], self.colour.odds(histograms), maps, visible)
+        return Original(
+            self.judge.init(channels, reach), histograms[:, 0], self.colour.odds(histograms), maps, visible
+        )
 
     def survey(self, template: CorrelationTemplate, frames: Frames, poses: Tensor) -> Glance:
         region = self.periphery.region(poses, template.periphery.reach)
@@ -126,8 +131,8 @@ class CorrelationModel(Part, AppearanceModel[CorrelationTemplate]):
         spectrum = self.periphery.spectrum(cells, owned)
         scores = self.periphery.scores(template.periphery, spectrum, owned)
         background = self.background.compare(template.background, cells.picture, region)
-        penalty = self.background.penalty(background, template.periphery.box_filter[:, 0])
-        heatmap = Heatmap(self.periphery.log_likelihood(scores, penalty), region)
+        behind = self.background.share(background, template.periphery.box_filter[:, 0])
+        heatmap = Heatmap(self.periphery.log_likelihood(scores, self.background.weight * behind), region)
         return Glance(heatmap, cells, bins, owned, spectrum, scores, background)
 
     def match(
@@ -145,7 +150,9 @@ class CorrelationModel(Part, AppearanceModel[CorrelationTemplate]):
         scores = grid_sample(glance.scores, offset[:, None, None], align_corners=False).flatten(1)
         histograms = self.colour.count(glance.bins, places)
         likeness, first_likeness = self.fovea.likeness(template.fovea, fixation, slice(2 * len(self.filters)))
-        colours = overlap(histograms[:, :1], torch.stack([template.histograms[:, 0], template.original.colours], 1))
+        colours = overlap(
+            histograms[:, :1], torch.stack([template.histograms[:, 0], template.original.colours], 1)
+        )
 
         window = self.extent.window(evidence.pose)
         maps = self._maps(template.original, frames, evidence, first_likeness, window)
@@ -197,6 +204,13 @@ class CorrelationModel(Part, AppearanceModel[CorrelationTemplate]):
         judge = put_rows(judge, rows, self.judge.refit(take_rows(judge, rows), cells.channels, reach))
         return template._replace(original=template.original._replace(judge=judge))
 
+    def rolled_back(self, template: CorrelationTemplate, first: CorrelationTemplate) -> CorrelationTemplate:
+        usual = torch.cat([first.usual[:, :TAUGHT], template.usual[:, TAUGHT:]], -1)
+        return first._replace(background=template.background, original=template.original, usual=usual)
+
+    def turn(self, template: CorrelationTemplate, evidence: Evidence[Glance, FoveaMatch]) -> Tensor:
+        return self.fovea.turn(template.fovea, evidence.match.fixation)
+
     def signature(self, template: CorrelationTemplate) -> Tensor:
         return sqrt(template.histograms[:, 0])
 
@@ -228,7 +242,11 @@ class CorrelationModel(Part, AppearanceModel[CorrelationTemplate]):
             2 * glance.scores[:, :1],
         ]
         picture, far = self.extent.crop(torch.cat(wide, 1), glance.cells.region, window).tensor_split([3], 1)
-        close = self.fovea.as_maps([fixation.similarity, fixation.view[:, -1, self.fovea.inner], first_likeness])
+        close = self.fovea.as_maps(
+            [fixation.similarity, fixation.view[:, -1, self.fovea.inner], first_likeness]
+        )
         near = self.extent.crop(close, enlarged(fixation.centre, self.fovea.reach), window)
         changed = log_scale((picture - original.maps[:, 2:]).square().sum(1, keepdim=True))
-        return torch.cat([far, near, self.extent.in_frame(window, frames.size), changed, original.maps[:, :2]], 1)
+        return torch.cat(
+            [far, near, self.extent.in_frame(window, frames.size), changed, original.maps[:, :2]], 1
+        )

@@ -73,7 +73,9 @@ class Extent(Part):
 
     def setup(self) -> None:
         self.network = EdgeNetwork().requires_grad_(False)
-        self.network.load_state_dict(load_tensors(self.file or SHIPPED_WEIGHTS / "extent.safetensors", KIND)[0])
+        self.network.load_state_dict(
+            load_tensors(self.file or SHIPPED_WEIGHTS / "extent.safetensors", KIND)[0]
+        )
         self.line = nn.Buffer(cell_centres(self.network.cells), persistent=False)
 
     def window(self, poses: Tensor) -> Tensor:

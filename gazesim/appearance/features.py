@@ -82,6 +82,11 @@ class CellFeatures(Part):
         offsets = -self.palette_sharpness * palette.square().sum(1, keepdim=True)
         self.offsets = nn.Buffer(offsets, persistent=False)
 
+    def colour_channels(self, sums: Tensor) -> Tensor:
+        """The colour channels [B, 13, M] of cells whose pixels' RGB add up to `sums` [B, 3, M]."""
+        opponent, closeness = (self.colours @ sums).tensor_split([3], 1)
+        return torch.cat([opponent, (closeness + self.offsets).softmax(1) * self.palette_weight], 1)
+
     def forward(self, frames: Frames, region: Tensor, cells: int, filters: Tensor) -> Cells:
         """The `cells` x `cells` that tile `region` [B, 5], seen through `filters` [F, 1, h, h]."""
         size, border = cells * self.cell, filters.shape[-1] // 2
@@ -98,9 +103,8 @@ class CellFeatures(Part):
         structure = three_quarters_power(structure)  # which lets weak edges count
         structure -= self.unoriented_cut * structure.mean(1, keepdim=True)
 
-        opponent, closeness = (self.colours @ cell_sums(inside, self.cell).flatten(2)).tensor_split([3], 1)
-        named = (closeness + self.offsets).softmax(1) * self.palette_weight
-        channels = torch.cat([structure.flatten(2), opponent, named], 1).unflatten(2, (cells, cells))
+        colour = self.colour_channels(cell_sums(inside, self.cell).flatten(2))
+        channels = torch.cat([structure.flatten(2), colour], 1).unflatten(2, (cells, cells))
         ends = slice(None, None, self.cell - 1)
         corners = inside.view(-1, 3, cells, self.cell, cells, self.cell)[:, :, :, ends, :, ends]
         corners = corners.permute(0, 1, 3, 5, 2, 4).reshape(-1, 3, 4, cells**2)

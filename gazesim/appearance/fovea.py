@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.linalg import inv_ex, vecdot
+from torch.nn.functional import normalize
 
 from gazesim.appearance.features import Cells
 from gazesim.geometry import cell_grid, to_frame, to_own
@@ -51,6 +52,8 @@ class Fovea(Part):
     shape_precision: float = setting(1200.0, "How sharply it scores size, aspect and angle.")
     aspect_precision: float = setting(20.0, "The pull towards the box's first aspect.")
     angle_precision: float = setting(12.0, "The pull towards upright.")
+    elongated: float = setting(0.15, "A silhouette shows its heading from this elongation on,", 0, 1)
+    elongated_ramp: float = setting(0.2, "and in full from this much more.", strict=True)
     ridge: float = setting(1e-3, "Keeps H invertible on a blank window.", strict=True)
     largest_step: float = setting(0.2, "The largest warp for which the quadratic is believed.")
 
@@ -165,6 +168,24 @@ class Fovea(Part):
         body = energy[:, :3] @ self.in_body
         whole = both[:, :2] @ self.in_body * (body[:, :1] * body[:, 1:] + 1e-6).rsqrt()
         return whole, both[:, 2] * (energy[:, 0] * energy[:, 3] + 1e-4).rsqrt()
+
+    def turn(self, template: FoveaTemplate, fixation: Fixation) -> Tensor:
+        """The angle [B] by which the silhouette's long axis has turned in the window since the first frame.
+
+        It counts as far as both silhouettes are long and clear, and it follows turns too fast for the warp.
+        """
+        owned = torch.stack([fixation.view[:, -1], template.first[:, -1]], 1)[..., self.inner]
+        mass = normalize(owned.relu().square() * self.in_body, 1, -1)
+        aspect = (fixation.centre[:, 2] - fixation.centre[:, 3]).exp().view(-1, 1, 1)
+        points = torch.complex(self.points[0] * aspect, self.points[1])
+        squares = (points - (mass * points).sum(-1, keepdim=True)).square() * mass
+        # The mean of z^2 over that of |z|^2: its angle is twice the axis's, and its length the elongation.
+        now, first = (squares.sum(-1) / (squares.abs().sum(-1) + 1e-6)).unbind(1)
+        turn, clear = (
+            now * first.conj(),
+            (owned.amax(-1).amin(-1) / (self.ownership_weight + 1e-6)).clamp(0, 1),
+        )
+        return turn.angle() / 2 * ((turn.abs() * clear - self.elongated) / self.elongated_ramp).clamp(0, 1)
 
     def as_maps(self, values: list[Tensor]) -> Tensor:
         """Maps [B, C, G, G] of the window, from C `values` [B, M'] of its inner cells."""

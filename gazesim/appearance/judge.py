@@ -23,13 +23,13 @@ class JudgeState(NamedTuple):
 
 
 class Judge(Part):
-    """Scores a box by the periphery's features [B, C, G, G], pooled over a grid. Lengths are in half-boxes."""
+    """Scores a box by a window's features [B, C, G, G], pooled over a grid. Lengths are in half-boxes."""
 
     grid: int = setting(4, "A box is described by this many pooled cells along each side.", 1, 8)
     jitter: float = setting(0.15, "How far the positives are moved from the first box.")
     distance: float = setting(1.2, "How far the nearer negatives lie from the box; the others twice as far.")
     rings: int = setting(3, "Sets of negatives that are kept: the first frame's, and the latest.", 2, 16)
-    every: int = setting(50, "Frames between refits on a new set.", 1)
+    every: int = setting(80, "Frames between refits on a new set.", 1)
     cost: float = setting(48.0, "The SVM's cost for each class as a whole.", strict=True)
 
     def setup(self) -> None:
@@ -42,13 +42,17 @@ class Judge(Part):
 
     def init(self, features: Tensor, reach: Tensor) -> JudgeState:
         """The judge of the targets at the middle of windows that are `reach` [B, 2] boxes wide."""
-        positives, ring = (self._describe(features, at / reach[:, None, None]) for at in (self.near, self.far))
+        positives, ring = (
+            self._describe(features, at / reach[:, None, None]) for at in (self.near, self.far)
+        )
         return self._fit(positives, ring[:, None].repeat(1, self.rings, 1, 1))
 
     def refit(self, state: JudgeState, features: Tensor, reach: Tensor) -> JudgeState:
         """The judge after the surroundings of accepted boxes, at the middle of `features`, join in."""
         ring = self._describe(features, self.far / reach[:, None, None])[:, None]
-        return self._fit(state.positives, torch.cat([state.negatives[:, :1], state.negatives[:, 2:], ring], 1))
+        return self._fit(
+            state.positives, torch.cat([state.negatives[:, :1], state.negatives[:, 2:], ring], 1)
+        )
 
     def forward(self, state: JudgeState, features: Tensor, offset: Tensor, reach: Tensor) -> Tensor:
         """The decision value [B] of the box at `offset` [B, 2] of the window: 1 if first, -1 if beside it."""
@@ -63,5 +67,7 @@ class Judge(Part):
         classes = {1: positives, -1: negatives.flatten(1, 2)}
         labels = torch.cat([torch.full_like(rows[..., 0], label) for label, rows in classes.items()], 1)
         shares = torch.cat([torch.full_like(rows[..., 0], 1 / rows.shape[1]) for rows in classes.values()], 1)
-        model = fit_svm(torch.cat(list(classes.values()), 1), labels, self.cost, sample_weight=shares, tol=1e-2)
+        model = fit_svm(
+            torch.cat(list(classes.values()), 1), labels, self.cost, sample_weight=shares, tol=1e-2
+        )
         return JudgeState(positives, negatives, model.weight, model.bias)

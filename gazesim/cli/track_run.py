@@ -13,7 +13,7 @@ from PIL import Image
 
 from gazesim.cli.console import notice, print_table, progress
 from gazesim.cli.job import Job
-from gazesim.data.tracks import TrackRow, export_mot, export_otb, read_tracks
+from gazesim.data.tracks import TrackRow, export_mot, export_otb, read_events, read_tracks
 from gazesim.data.video import Video, VideoFrame
 from gazesim.data.video.writer import write_video
 from gazesim.errors import InputError
@@ -147,13 +147,17 @@ class Run:
         save_figure(reward_surfaces(surfaces, views, self.driver.names), path)
 
     def _report(self) -> None:
-        found, names, out = review(read_tracks(self.recording.tracks.path)), self.driver.names, self.job.out
+        found = review(read_tracks(self.recording.tracks.path), read_events(self.recording.events.path))
+        names, out = self.driver.names, self.job.out
         save_figure(trajectories(found.paths, self.first.pixels, names), out / "trajectories.png")
-        header = [field.name for field in fields(Doubt)]
+        header = [field.name for field in fields(Doubt)[:-1]]
         write_table(
             out / "doubtful.csv",
-            [*header, "name"],
-            [(*astuple(doubt), names.get(doubt.target, "")) for doubt in found.doubts],
+            [*header, "name", "reason"],
+            [
+                (*astuple(doubt)[:-1], names.get(doubt.target, ""), "; ".join(doubt.reasons))
+                for doubt in found.doubts
+            ],
         )
         if not found.doubts:
             print("No target was lost or in doubt.")
@@ -168,11 +172,14 @@ class Run:
                     f"{doubt.start:.1f}-{doubt.end:.1f}",
                     doubt.lost_frames,
                     doubt.least_confidence,
+                    ", ".join(doubt.reasons),
                 )
                 for doubt in sorted(longest, key=lambda doubt: doubt.first_frame)
             ]
             title = f"Doubtful intervals to check ({len(rows)} of {len(found.doubts)})"
-            print_table(["Target", "Frames", "Seconds", "Frames lost", "Least confidence"], rows, title)
+            print_table(
+                ["Target", "Frames", "Seconds", "Frames lost", "Least confidence", "Reason"], rows, title
+            )
 
     def _name_leftovers(self, exports: Sequence[str]) -> None:
         """An earlier run's optional results no longer match tracks.csv, but are not this run's to delete."""

@@ -5,7 +5,7 @@ import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gazesim.files.tables import write_table
 
@@ -37,14 +37,31 @@ class TrackRow(NamedTuple):
         return self.x + self.w / 2, self.y + self.h / 2
 
 
+class Event(NamedTuple):
+    """A row of events.csv: on this frame a target was `found again`, or was `near a look-alike`."""
+
+    frame: int
+    target: int
+    event: str
+
+
+def read_events(path: str | Path) -> Iterator[Event]:
+    """The rows of an events.csv that gazesim wrote, streamed."""
+    return _read(path, Event)
+
+
 def read_tracks(path: str | Path) -> Iterator[TrackRow]:
     """The rows of a tracks.csv that gazesim wrote, streamed."""
-    kinds = list(TrackRow.__annotations__.values())
+    return _read(path, TrackRow)
+
+
+def _read(path: str | Path, row: Any) -> Iterator[Any]:
+    kinds = list(row.__annotations__.values())
     with Path(path).open(encoding="utf-8", newline="") as file:
         lines = csv.reader(file)
         next(lines)
         for cells in lines:
-            yield TrackRow._make(kind(cell) for kind, cell in zip(kinds, cells, strict=False))
+            yield row._make(kind(cell) for kind, cell in zip(kinds, cells, strict=False))
 
 
 def write_boxes(path: Path, boxes: Iterable[Sequence[float]], first_pixel: int = 1) -> None:

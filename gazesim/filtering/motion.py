@@ -42,6 +42,10 @@ class BoxMotion(Part, Motion):
     shape_tail: float = setting(1.75, "Another fourth change their shape this many times more.")
     damping: float = setting(0.87, "The share of the velocity that one frame passes on.", 0, 1)
     gain: float = setting(0.165, "The share of each surprise in position that the velocity takes up.", 0, 1)
+    fast_gain: float = setting(0.5, "A fast box keeps all its velocity, which takes up this share.", 0, 1)
+    fast: float | None = setting(
+        0.4, "The speed, in box sizes, that is half fast; null for none.", strict=True
+    )
 
     noise_size = 7
 
@@ -69,7 +73,13 @@ class BoxMotion(Part, Motion):
         surprise = deviation * noise[..., :2]
         reshaping = noise[..., 2:POSE_SIZE] @ self.spread
         reshaping[:, 1::4] *= self.shape_tail
-        velocity = (self.damping * particles[..., POSE_SIZE:]).add_(surprise, alpha=self.gain)
+        before = particles[..., POSE_SIZE:]
+        velocity = (self.damping * before).add_(surprise, alpha=self.gain)
+        if self.fast:
+            # Slow motion is mostly jitter, which should fade. Fast motion is real, and must not lag.
+            speed = before.square().sum(-1, keepdim=True)
+            share = speed / (speed + (self.fast * box_size(particles)[..., None]).square())
+            velocity.lerp_(before.add(surprise, alpha=self.fast_gain), share)
         if self.velocity:
             velocity.addcmul_(box_size(particles)[..., None], noise[..., POSE_SIZE:], value=self.velocity)
         return torch.cat([mean + surprise, particles[..., 2:POSE_SIZE] + reshaping, velocity], -1)

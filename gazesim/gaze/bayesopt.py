@@ -165,7 +165,9 @@ PRESETS: dict[str, Callable[[], BayesOpt]] = {
         fit_steps=6,
     ),
     # Chosen on hard videos of training digits. A glimpse from near the centre sees the whole digit.
-    "best": lambda: BayesOpt(length_scale=0.3, prior_scale=0.1, beta=9, drift=0.02, extent=0.2, search_every=20, fit_every=60),
+    "best": lambda: BayesOpt(
+        length_scale=0.3, prior_scale=0.1, beta=9, drift=0.02, extent=0.2, search_every=20, fit_every=60
+    ),
 }
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from gazesim.data.tracks import TrackRow
+from gazesim.data.tracks import Event, TrackRow
 from gazesim.errors import InputError
 from gazesim.files.growing_table import GrowingTable
 from gazesim.tracking.session import Driver, TrackedFrame
@@ -20,8 +20,9 @@ class Recording:
         self.driver, self.settings, self.checkpoint_every = driver, dict(settings), checkpoint_every
         self.checkpoint = folder / "checkpoint.safetensors"
         self.tracks = GrowingTable(folder / "tracks.csv", TrackRow._fields + ("name",) * bool(driver.names))
+        self.events = GrowingTable(folder / "events.csv", Event._fields)
         self._sides = {name: GrowingTable(folder / name, side.header) for name, side in driver.tables.items()}
-        self._tables = {"tracks.csv": self.tracks, **self._sides}
+        self._tables = {"tracks.csv": self.tracks, "events.csv": self.events, **self._sides}
         # The frame of the latest checkpoint, and the latest frame since there first was a target.
         self.saved_frame: int | None = None
         self._frame: int | None = None
@@ -37,8 +38,8 @@ class Recording:
             raise InputError(f"Cannot resume: the first run had another {' and '.join(changed)}.")
         self.saved_frame = self._frame = saved["frame"]
         self.driver.restore(saved["driver"], saved["frame"])
-        for name, table in self._tables.items():
-            table.rewind(saved["marks"][name])
+        for name in self._tables.keys() & saved["marks"].keys():
+            self._tables[name].rewind(saved["marks"][name])
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -53,6 +54,7 @@ class Recording:
         """Record a batch from `follow`, while the tracker still stands at its last frame."""
         names, rows = self.driver.names, [row for tracked in batch for row in tracked.rows]
         self.tracks.append([(*row, names.get(row.target, "")) for row in rows] if names else rows)
+        self.events.append([event for tracked in batch for event in tracked.events])
         for name, side in self.driver.tables.items():
             self._sides[name].append(side.rows)
             side.rows.clear()

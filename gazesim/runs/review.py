@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gazesim.data.tracks import TrackRow
+from gazesim.data.tracks import Event, TrackRow
 
 DOUBTFUL_BELOW = 0.5
 # Doubts this few frames apart are one thing to check.
@@ -14,7 +14,7 @@ MOST_POINTS = 2048
 
 @dataclass
 class Doubt:
-    """Frames, both ends included, in which a target was lost or unsure: a row of doubtful.csv."""
+    """Frames, both ends included, in which a target is worth a look: a row of doubtful.csv."""
 
     target: int
     first_frame: int
@@ -23,6 +23,7 @@ class Doubt:
     end: float
     lost_frames: int
     least_confidence: float
+    reasons: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -33,18 +34,24 @@ class Review:
     paths: dict[int, list[TrackRow]] = field(default_factory=dict)
 
 
-def review(rows: Iterable[TrackRow]) -> Review:
-    """Read a run's rows once."""
+def review(rows: Iterable[TrackRow], events: Iterable[Event] = ()) -> Review:
+    """Read a run's rows and `events` once. Both are in order of frame and target."""
     result = Review()
     latest: dict[int, Doubt] = {}
     strides: dict[int, int] = {}
+    waiting = iter(events)
+    event = next(waiting, None)
     for row in rows:
         path, stride = result.paths.setdefault(row.target, []), strides.get(row.target, 1)
         if not path or row.frame >= path[-1].frame + stride:
             path.append(row)
             if len(path) > MOST_POINTS:
                 path[:], strides[row.target] = path[::2], 2 * stride
-        if row.lost or row.confidence < DOUBTFUL_BELOW:
+        reasons = ["lost"] if row.lost else ["unsure"] if row.confidence < DOUBTFUL_BELOW else []
+        while event and (event.frame, event.target) == (row.frame, row.target):
+            reasons.append(event.event)
+            event = next(waiting, None)
+        if reasons:
             doubt = latest.get(row.target)
             if doubt is None or row.frame - doubt.last_frame > JOIN_FRAMES:
                 doubt = latest[row.target] = Doubt(
@@ -52,6 +59,7 @@ def review(rows: Iterable[TrackRow]) -> Review:
                 )
                 result.doubts.append(doubt)
             doubt.last_frame, doubt.end = row.frame, row.time
+            doubt.reasons += [reason for reason in reasons if reason not in doubt.reasons]
             doubt.lost_frames += row.lost
             doubt.least_confidence = min(doubt.least_confidence, row.confidence)
     return result

@@ -45,7 +45,7 @@ class Engine(Part):
     filter: ParticleFilter = subpart(ParticleFilter, "Joins motion with that evidence.")
     policy: GazePolicy = subpart(BayesOpt, "Chooses where to look.")
     loss: LossRule = subpart(LossRule, "When a target is lost, found and learned from.")
-    cuts: CutDetector = subpart(partial(CutDetector, samples=2), "Notices a change of scene.")
+    cuts: CutDetector = subpart(partial(CutDetector, ceiling=0.7, samples=2), "Notices a change of scene.")
     look_alikes: LookAlikes = subpart(LookAlikes, "Keeps tracks of similar things apart.")
     recovery: Recovery = subpart(Recovery, "Searches for lost targets.")
     stillness: Stillness = subpart(Stillness, "Holds the box of a target that does not move.")
@@ -67,7 +67,7 @@ class Engine(Part):
             first_template=template,
             first_box=boxes,
             policy=self.policy.init(len(boxes), boxes.device),
-            scene=Scene(self._thumbnails(frames), torch.zeros_like(boxes[:, 0])),
+            scene=Scene(self._thumbnails(frames), torch.full_like(boxes[:, 0], self.cuts.ceiling / self.cuts.ratio)),
             anchor=self.stillness.init(frames, boxes),
             estimate=estimate,
             box=boxes,
@@ -101,6 +101,8 @@ class Engine(Part):
         confidence, lost, trust = self.loss(verdict, recognition, state.confidence, state.lost, cut)
         if assessment.correction is not None:
             belief, estimate = shifted(belief, estimate, pad(assessment.correction * trust[:, None], (0, 2)))
+        if rivals and (turn := self.appearance.turn(state.template, evidence)) is not None:
+            belief, estimate = self.look_alikes.turned(belief, estimate, turn, rivals)
         belief, estimate, crowded = self.look_alikes.coast(belief, estimate, state.estimate, rivals)
         trust = trust * (1 - crowded) * state.active
 
@@ -114,7 +116,17 @@ class Engine(Part):
             pose = pose.lerp(evidence.pose + assessment.refinement, trust[:, None])
         state = state._replace(template=template, policy=policy, scene=scene, confidence=confidence)
         info = StepInfo(evidence.pose, verdict, recognition, trust, gazes, rewards)
-        return self._moved(state, frames, belief, estimate, to_boxes(pose), gaze, lost, crowded), info
+        return self._moved(
+            state,
+            frames,
+            belief,
+            estimate,
+            to_boxes(pose),
+            gaze,
+            lost | (verdict < self.loss.doubt),
+            lost,
+            crowded,
+        ), info
 
     def glance(
         self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None
@@ -127,15 +139,26 @@ class Engine(Part):
         belief, estimate, crowded = self.look_alikes.coast(belief, estimate, state.estimate, rivals)
         moved, none = estimate[:, :2] - state.estimate[:, :2], state.gaze[:, None][:, :0]
         box, gaze = state.box + pad(moved, (0, 2)), state.gaze + moved
-        info = StepInfo(estimate[:, :POSE_SIZE], state.confidence, state.confidence, 0 * state.confidence, none, none[..., 0])
-        return self._moved(state, frames, belief, estimate, box, gaze, state.lost, crowded), info
+        info = StepInfo(
+            estimate[:, :POSE_SIZE],
+            state.confidence,
+            state.confidence,
+            0 * state.confidence,
+            none,
+            none[..., 0],
+        )
+        return self._moved(
+            state, frames, belief, estimate, box, gaze, state.doubted > 0, state.lost, crowded
+        ), info
 
     def maintain(self, state: TrackState, frames: Frames, noise: Noise, frame: int) -> TrackState:
         """The occasional work after the step of frame number `frame`, which reads the state on the host."""
         state = self.recovery(self, state, frames, noise, frame)
         accepted = state.active & (state.doubted == 0) & ~state.crowded
         poses = state.estimate[:, :POSE_SIZE]
-        return state._replace(template=self.appearance.maintain(state.template, frames, poses, accepted, frame))
+        return state._replace(
+            template=self.appearance.maintain(state.template, frames, poses, accepted, frame)
+        )
 
     def rivals(self, state: TrackState, frames: Frames) -> Rivals | None:
         """Each target's nearest look-alikes, or None where there can be none."""
@@ -165,12 +188,20 @@ class Engine(Part):
         return confine(belief, frames.size)
 
     def _moved(
-        self, state: TrackState, frames: Frames, belief: Belief, estimate: Tensor, box: Tensor, gaze: Tensor, lost: Tensor, crowded: Tensor
+        self,
+        state: TrackState,
+        frames: Frames,
+        belief: Belief,
+        estimate: Tensor,
+        box: Tensor,
+        gaze: Tensor,
+        doubted: Tensor,
+        lost: Tensor,
+        crowded: Tensor,
     ) -> TrackState:
         # A lost, removed or still target keeps its box, and its particles wait there.
         away = lost | ~state.active
         still, anchor = self.stillness(state.anchor, frames, (state.box, box), (state.estimate, estimate))
-        doubted = lost | (state.confidence < self.loss.doubt)
         held, resting = away | still, BoxMotion.at_rest(state.estimate[:, :POSE_SIZE])
         return state._replace(
             belief=choose(held, self.filter.init(resting), belief),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
 from gazesim.filtering import Belief, BoxMotion
 from gazesim.filtering.boxes import shifted
@@ -27,15 +27,18 @@ class Rivals(NamedTuple):
 class LookAlikes(Part):
     """Mutual exclusion between tracks of similar things, and coasting while they overlap."""
 
-    neighbours: int = setting(2, "The nearest tracks that each is kept apart from.", 1, 16)
+    neighbours: int = setting(3, "The nearest tracks that each is kept apart from.", 1, 16)
     likeness: float = setting(0.7, "Look-alikes have signatures whose cosine is above this.", 0, 1)
-    size_ratio: float = setting(1.6, "They differ in size by less than this factor.", 1)
+    size_ratio: float = setting(2.5, "They differ in size by less than this factor.", 1)
     same_start: float = setting(0.5, "First boxes that overlap this much are meant to share an object.", 0, 1)
     border: float = setting(0.1, "The width, in box sizes, of the border between two tracks.", strict=True)
-    coast_from: float = setting(0.1, "The overlap at which coasting begins.", 0, 1)
+    coast_from: float = setting(0.3, "The overlap at which coasting begins.", 0, 1)
     coast_ramp: float = setting(0.25, "It is in full at this much more.", strict=True)
     coast_gain: float = setting(0.06, "The share of each surprise that the position then takes up.", 0, 1)
     coast_velocity_gain: float = setting(0.005, "The share that the velocity takes up.", 0, 1)
+    turning: float = setting(
+        0.7, "The share that a look-alike takes of a turn which its silhouette shows.", 0, 1
+    )
 
     def find(self, state: TrackState, videos: Tensor, signatures: Tensor) -> Rivals:
         """Neighbours among the targets that are being followed and have the same number in `videos` [B]."""
@@ -60,6 +63,13 @@ class LookAlikes(Part):
         width = (self.border * box_size(poses)).view(-1, 1, 1)
         penalty = softplus(beyond / width.square()) * rivals.alike[..., None]
         return heatmap._replace(values=heatmap.values - penalty.sum(1).view_as(heatmap.values))
+
+    def turned(self, belief: Belief, estimate: Tensor, turn: Tensor, rivals: Rivals) -> tuple[Belief, Tensor]:
+        """`belief` and its `estimate` [B, 7] after the `turn` [B], where there are look-alikes.
+
+        A template that keeps its animal's heading answers less to another that crosses it.
+        """
+        return shifted(belief, estimate, pad((self.turning * turn * rivals.alike.any(-1))[:, None], (4, 2)))
 
     def coast(
         self, belief: Belief, estimate: Tensor, last: Tensor, rivals: Rivals | None

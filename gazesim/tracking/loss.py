@@ -11,11 +11,12 @@ class LossRule(Part):
     """Thresholds on the confidence, which is the appearance model's verdict smoothed over frames."""
 
     lose: float = setting(0.005, "A target is lost below this. With 0 it never is.", 0, 1)
-    find: float = setting(0.6, "It is found again where it was last seen, if recognised this surely,", 0, 1)
-    jump: float = setting(0.8, "and anywhere else in the frame from this.", 0, 1)
+    find: float = setting(0.75, "It is found again near its last box if it is recognised this surely,", 0, 1)
+    jump: float = setting(0.78, "and anywhere else in the frame from this.", 0, 1)
+    outlast: float = setting(0.55, "It is lost at a cut unless it is recognised this surely.", 0, 1)
     sure: float = setting(0.04, "Learning slows below this verdict.", 0, 1, strict=True)
-    doubt: float = setting(0.1, "Below this a target is still followed, and is also sought elsewhere.", 0, 1)
-    smoothing: float = setting(0.5, "The last frame's share of the log confidence.", 0, 0.999)
+    doubt: float = setting(0.3, "Below this verdict a target is still followed, but may have leapt.", 0, 1)
+    smoothing: float = setting(0.5, "The last step's share of the log confidence.", 0, 0.999)
 
     def setup(self) -> None:
         if self.lose >= min(self.find, self.jump):
@@ -26,9 +27,12 @@ class LossRule(Part):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The new confidence, lost flag and trust, from the last frame's `confidence` and `lost`; all [B]."""
         # Where the target was not followed to this place, it has to be recognised.
-        verdict = torch.where(lost | cut, verdict.minimum(recognition), verdict)
+        verdict = torch.where(lost, recognition, verdict)
         # A geometric mean, so that one frame without the target outweighs many with it.
-        confidence = verdict.clamp(min=1e-6).log().lerp(confidence.log(), self.smoothing * ~cut).exp()
+        confidence = verdict.clamp(min=1e-6).log().lerp(confidence.log(), self.smoothing).exp()
         lost = confidence < torch.where(lost, self.find, self.lose)
+        if self.lose:
+            gone = cut & (recognition < self.outlast)
+            confidence, lost = torch.where(gone, confidence.clamp(max=self.lose), confidence), lost | gone
         trust = (verdict / self.sure).clamp(max=1) * ~lost
         return confidence, lost, trust

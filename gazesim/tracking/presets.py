@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from gazesim.appearance.colour import ColourModel
+from gazesim.appearance.extent import Extent
 from gazesim.appearance.correlation import CorrelationModel
 from gazesim.appearance.fovea import Fovea
 from gazesim.appearance.glimpse import GlimpseModel
@@ -19,7 +21,7 @@ from gazesim.tracking.stillness import Stillness
 def fast() -> Engine:
     """The default with smaller windows, fewer particles, and the fovea on every other frame."""
     return Engine(
-        appearance=CorrelationModel(periphery=Periphery(cells=24), fovea=Fovea(cells=16)),
+        appearance=CorrelationModel(periphery=Periphery(cells=24, rate=0.05), fovea=Fovea(cells=16, rate=0.06), colour=ColourModel(rate=0.14), extent=Extent(gain=0.4)),
         filter=ParticleFilter(count=96),
         fixate_every=2,
     )
@@ -39,6 +41,7 @@ def paper() -> Engine:
         shape_tail=1,
         damping=0.97,
         gain=0.1,
+        fast=None,
     )
     return Engine(
         appearance=GlimpseModel(),

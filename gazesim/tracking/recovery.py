@@ -21,6 +21,7 @@ class Recovery(Part):
     """Searches the whole frame for each target that is lost or in doubt."""
 
     every: int = setting(3, "Frames between searches for a lost target, after one on each of as many.", 1)
+    below: float = setting(0.1, "A target that is not lost is sought far away below this confidence.", 0, 1)
     patience: int = setting(90, "A target that has been missing for this many frames, or is only in doubt,")
     slowdown: int = setting(4, "is sought this many times less often.", 1)
     first_every: int = setting(2, "One search in this many uses the first frame's template.", 2)
@@ -45,7 +46,7 @@ class Recovery(Part):
             else:
                 period = self.every * (1 if 0 < missing <= self.patience else self.slowdown)
                 attempt, wait = divmod(doubted - 2 * self.every, period)
-                if wait:
+                if wait or (not missing and state.confidence[row] >= self.below):
                     continue
                 firsts, phase = divmod(attempt, self.first_every)
                 sweep = attempt - firsts
@@ -53,12 +54,15 @@ class Recovery(Part):
                     # Learning may have carried the template onto whatever hid the target. The first is clean.
                     pose = to_poses(seeker.first_box)
                     pose[:, :2] = seeker.estimate[:, :2]
-                    seeker, sweep = engine.placed(seeker._replace(template=seeker.first_template), pose), firsts
+                    template = engine.appearance.rolled_back(seeker.template, seeker.first_template)
+                    seeker, sweep = engine.placed(seeker._replace(template=template), pose), firsts
                 poses = self._sweep(engine, seeker, frames.take(row), sweep, self.windows)
             state = self._try(engine, state, seeker, row, poses, frames, noise)
         return state
 
-    def _sweep(self, engine: "Engine", state: TrackState, frames: Frames, attempt: int, windows: int) -> Tensor:
+    def _sweep(
+        self, engine: "Engine", state: TrackState, frames: Frames, attempt: int, windows: int
+    ) -> Tensor:
         """The poses [M, 5] that the periphery likes best for one target, best first, no two in one place."""
         pose = state.estimate[:, :POSE_SIZE]
         nearby = engine.appearance.survey(state.template, frames, pose)
@@ -114,5 +118,7 @@ class Recovery(Part):
             return state
         found = engine.placed(seeker, info.pose[best])
         if (doubted := state.doubted[row]) <= self.every:
-            found = engine.placed(seeker, info.pose[best], (info.pose[best, :2] - state.last_sure[row]) / doubted)
+            found = engine.placed(
+                seeker, info.pose[best], (info.pose[best, :2] - state.last_sure[row]) / doubted
+            )
         return put_rows(state, row, found._replace(confidence=confidence, found=found.active))

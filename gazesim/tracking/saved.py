@@ -8,10 +8,13 @@ import ast
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
+from gazesim.appearance.correlation import TAUGHT, CorrelationModel
 from gazesim.errors import InputError
 from gazesim.files.store import load_tensors, save_tensors
+from gazesim.geometry import to_poses
 from gazesim.records import flatten
 from gazesim.settings import CLASS, describe, dotted, revise
 from gazesim.tracking.engine import Engine
@@ -62,6 +65,8 @@ def open_state(path: str | Path, preset: str, engine: Engine) -> Saved:
         differing = [name for name, value in notes["sums"].items() if sums.get(name, value) != value]
     if differing:
         raise InputError(f"{path} was saved by a tracker with other settings: {', '.join(differing[:4])}.")
+    if isinstance(engine.appearance, CorrelationModel) and "state.template.original.odds" not in tensors:
+        tensors = tensors | _originals(engine.appearance, tensors)
     return Saved(notes["preset"], engine, tensors, notes)
 
 
@@ -72,6 +77,30 @@ def _facts(engine: Engine) -> dict[str, Any]:
 def _sums(engine: Engine) -> dict[str, str]:
     # Four digits, because weights that are computed at start-up differ in the last bit between machines.
     return {name: f"{tensor.abs().double().sum():.4g}" for name, tensor in engine.state_dict().items()}
+
+
+def _originals(model: CorrelationModel, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """What version 1 lacks of the user's boxes, from its first templates, since a target may now be lost.
+
+    They hold the first window's features, faded and less their means. Those of colour follow from the
+    histogram of the surroundings.
+    """
+    device, first = model.filters.device, "state.first_template."
+    spectrum, histograms, boxes = (
+        tensors[name].to(device)
+        for name in (first + "periphery.first", first + "histograms", "state.first_box")
+    )
+    features = torch.fft.irfft2(spectrum) / model.periphery.fade
+    channels, owned = features[:, :-1], features[:, -1:] / model.periphery.ownership_weight
+    colours = model.features.colour_channels(model.colour.bin_colours(device)[None] * model.features.cell**2)
+    channels[:, 2 * len(model.filters) :] += (histograms[:, 1] @ colours[0].T)[..., None, None]
+    owned += torch.linalg.vecdot(histograms[:, 1], model.colour.odds(histograms)).view(-1, 1, 1, 1)
+    original, added = model.original(channels, owned, histograms, to_poses(boxes)), {}
+    usual = model.confidence.first_usual[TAUGHT:].expand(len(boxes), -1)
+    for name in ("state.template.", first):
+        added |= flatten(original, name + "original")
+        added[name + "usual"] = torch.cat([tensors[name + "usual"].to(device), usual], -1)
+    return added
 
 
 def _from_version_1(tensors: dict[str, Tensor], notes: dict[str, Any]) -> tuple[dict[str, Tensor], Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gazesim.data.tracks import DECIMALS, TrackRow
+from gazesim.data.tracks import DECIMALS, Event, TrackRow
 from gazesim.data.video import Video, VideoFrame
 from gazesim.threads import prefetch
 from gazesim.tracking.tracker import Tracker, TrackResult
@@ -50,6 +50,7 @@ class TrackedFrame(NamedTuple):
     rows: list[TrackRow]
     slots: list[int]
     particles: np.ndarray
+    events: list[Event]
 
 
 @contextmanager
@@ -101,23 +102,25 @@ def follow(frames: Iterator[VideoFrame], driver: Driver) -> Iterator[list[Tracke
 
 
 def _as_table(result: TrackResult) -> Tensor:
-    flags = torch.stack([result.active, result.confidence, result.lost], -1)
+    flags = torch.stack([result.active, result.found, result.crowded, result.confidence, result.lost], -1)
     return torch.cat([flags, result.boxes, result.gaze, result.particles.flatten(1)], -1)
 
 
 def _read_back(
     waiting: list[tuple[VideoFrame, int]], tables: list[Tensor], targets: list[Tensor]
 ) -> Iterator[TrackedFrame]:
-    table = torch.cat(tables).cpu().numpy() if tables else np.empty((0, 9))
+    table = torch.cat(tables).cpu().numpy() if tables else np.empty((0, 11))
     numbers = torch.cat(targets).tolist() if tables else []
-    values, particles = table[:, :9].astype(float).round(DECIMALS).tolist(), table[:, 9:]
+    values, particles = table[:, :11].astype(float).round(DECIMALS).tolist(), table[:, 11:]
     first = 0
     for frame, count in waiting:
         own = sorted((at for at in range(first, first + count) if values[at][0]), key=numbers.__getitem__)
-        rows, time = [], round(frame.time, TIME_DECIMALS)
+        rows, events, time = [], [], round(frame.time, TIME_DECIMALS)
         for at in own:
-            _, confidence, lost, x, y, w, h, *gaze = values[at]
+            _, found, crowded, confidence, lost, x, y, w, h, *gaze = values[at]
+            happened = {"found again": found, "near a look-alike": crowded}
+            events += [Event(frame.index, numbers[at], name) for name in happened if happened[name]]
             rows.append(TrackRow(frame.index, time, numbers[at], x, y, w, h, confidence, int(lost), *gaze))
         points = particles[own].reshape(len(own), particles.shape[1] // 2, 2)
-        yield TrackedFrame(frame, rows, [at - first for at in own], points)
+        yield TrackedFrame(frame, rows, [at - first for at in own], points, events)
         first += count

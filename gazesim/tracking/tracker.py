@@ -105,7 +105,16 @@ class Tracker:
         """The latest answer, as copies that the caller may change."""
         state = self.state
         centres = state.belief.particles[..., :2]
-        result = TrackResult(state.box, state.confidence, state.lost, state.gaze, state.active, centres, state.found, state.crowded)
+        result = TrackResult(
+            state.box,
+            state.confidence,
+            state.lost,
+            state.gaze,
+            state.active,
+            centres,
+            state.found,
+            state.crowded,
+        )
         return map_tensors(Tensor.clone, result)
 
     def init(self, frame: Any, boxes: Any) -> TrackResult:
@@ -125,7 +134,7 @@ class Tracker:
             state = self._completed(state, frames)
             state = state._replace(policy=engine.policy.maintain(state.policy, number))
             noise = self._noise.draw(self._targets, number)
-            step = self._glance if number % engine.fixate_every else self._step
+            step = self._glance if self.frame % engine.fixate_every else self._step
             state, info = step(state, frames, noise, engine.rivals(state, frames))
             state = engine.maintain(state, frames, noise, number)
         self._state, self.info, self.frame, self._lacking = state, info, number, set()
