@@ -39,7 +39,7 @@ def setting(default: Any, doc: str, low: float = 0, high: float = math.inf, *, s
 
 def subpart(make: Any, doc: str) -> Any:
     """A field that holds another part, by default `make()`. It also takes a mapping of changes to that."""
-    return field(default_factory=make, metadata={"doc": doc})
+    return field(default_factory=make, metadata={"doc": doc, "part": True})
 
 
 def weights(default: str | None, doc: str) -> Any:
@@ -69,7 +69,7 @@ class Part(nn.Module):
             return super().__setattr__(name, value)
         if name in vars(self) or name in dict(self.named_children()):
             raise AttributeError(f"Settings are frozen: use gazesim.revise(part, {{{name!r}: ...}}).")
-        if isinstance(value, Mapping) and callable(own.default_factory):
+        if isinstance(value, Mapping) and "part" in own.metadata and callable(own.default_factory):
             value = revise(own.default_factory(), value)
         value = _checked(type(self), own, value)
         # A network that was given as a source of weights is not itself part of the module.

@@ -4,6 +4,7 @@ python -m scripts.write_reference
 """
 
 import inspect
+from functools import partial
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
@@ -58,7 +59,9 @@ def settings() -> str:
         lines += ["", f"## `{keys[kind]}`: {kind.__name__}", "", summary(kind), ""]
         lines += ["| Setting | Default | Meaning |", "|---|---|---|"]
         for own in fields(kind):
-            default = f"`{own.default_factory.__name__}`" if callable(own.default_factory) else own.default
+            make = own.default_factory
+            default = f"`{type(make()).__name__}`" if callable(make) else own.default
+            default = f"{default} with {make.keywords}" if isinstance(make, partial) else default
             shown = {None: "null"}.get(default, default)
             lines.append(f"| `{own.name}` | {shown} | {own.metadata['doc']} |")
     return "\n".join(lines) + "\n"

@@ -87,7 +87,8 @@ class Background(Part):
     def share(self, comparison: Comparison, box_filter: Tensor) -> Tensor:
         """How much [B, G, G] of a box on each cell shows the background.
 
-        `box_filter` [B, 2, G, G] averages a box along x and y. Cells count by their slope, since a plain cell matches the background wherever it is.
+        `box_filter` [B, 2, G, G] averages a box along x and y. Cells count by their slope, since a plain
+        cell matches the background wherever it is.
         """
         counts = (comparison.slope + 1e-5).sqrt()
         sums = box_filter[:, 1:] @ torch.cat([comparison.behind * counts, counts], 1) @ box_filter[:, :1].mT

@@ -72,7 +72,8 @@ class Extent(Part):
     gain: float = setting(0.25, "and takes this share of the rest.", 0, 1)
 
     def setup(self) -> None:
-        self.network = EdgeNetwork().requires_grad_(False)
+        with torch.random.fork_rng([]):
+            self.network = EdgeNetwork().requires_grad_(False)
         self.network.load_state_dict(
             load_tensors(self.file or SHIPPED_WEIGHTS / "extent.safetensors", KIND)[0]
         )

@@ -67,7 +67,9 @@ class Engine(Part):
             first_template=template,
             first_box=boxes,
             policy=self.policy.init(len(boxes), boxes.device),
-            scene=Scene(self._thumbnails(frames), torch.full_like(boxes[:, 0], self.cuts.ceiling / self.cuts.ratio)),
+            scene=Scene(
+                self._thumbnails(frames), torch.full_like(boxes[:, 0], self.cuts.ceiling / self.cuts.ratio)
+            ),
             anchor=self.stillness.init(frames, boxes),
             estimate=estimate,
             box=boxes,
@@ -99,6 +101,7 @@ class Engine(Part):
         verdict = assessment.confidence
         recognition = verdict if assessment.recognition is None else assessment.recognition
         confidence, lost, trust = self.loss(verdict, recognition, state.confidence, state.lost, cut)
+        doubted = lost | self.loss.doubts(verdict, state.confidence, state.doubted > 0)
         if assessment.correction is not None:
             belief, estimate = shifted(belief, estimate, pad(assessment.correction * trust[:, None], (0, 2)))
         if rivals and (turn := self.appearance.turn(state.template, evidence)) is not None:
@@ -123,7 +126,7 @@ class Engine(Part):
             estimate,
             to_boxes(pose),
             gaze,
-            lost | (verdict < self.loss.doubt),
+            doubted,
             lost,
             crowded,
         ), info

@@ -15,7 +15,7 @@ class LossRule(Part):
     jump: float = setting(0.78, "and anywhere else in the frame from this.", 0, 1)
     outlast: float = setting(0.55, "It is lost at a cut unless it is recognised this surely.", 0, 1)
     sure: float = setting(0.04, "Learning slows below this verdict.", 0, 1, strict=True)
-    doubt: float = setting(0.3, "Below this verdict a target is still followed, but may have leapt.", 0, 1)
+    doubt: float = setting(0.25, "Doubt begins at a verdict of this share of the confidence.", 0, 1)
     smoothing: float = setting(0.5, "The last step's share of the log confidence.", 0, 0.999)
 
     def setup(self) -> None:
@@ -36,3 +36,10 @@ class LossRule(Part):
             confidence, lost = torch.where(gone, confidence.clamp(max=self.lose), confidence), lost | gone
         trust = (verdict / self.sure).clamp(max=1) * ~lost
         return confidence, lost, trust
+
+    def doubts(self, verdict: Tensor, confidence: Tensor, doubted: Tensor) -> Tensor:
+        """Which tracks [B] may have let go, from the last frame's `confidence` and `doubted`.
+
+        A verdict that sinks slowly is more often a target that is changing, so doubt begins with a fall.
+        """
+        return (verdict < self.doubt * torch.where(doubted, 1, confidence)) | (confidence < self.doubt**2)

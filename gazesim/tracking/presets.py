@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from gazesim.appearance.colour import ColourModel
-from gazesim.appearance.extent import Extent
 from gazesim.appearance.correlation import CorrelationModel
+from gazesim.appearance.extent import Extent
 from gazesim.appearance.fovea import Fovea
 from gazesim.appearance.glimpse import GlimpseModel
 from gazesim.appearance.glimpse_sensor import BOX_UNITS
@@ -21,7 +21,12 @@ from gazesim.tracking.stillness import Stillness
 def fast() -> Engine:
     """The default with smaller windows, fewer particles, and the fovea on every other frame."""
     return Engine(
-        appearance=CorrelationModel(periphery=Periphery(cells=24, rate=0.05), fovea=Fovea(cells=16, rate=0.06), colour=ColourModel(rate=0.14), extent=Extent(gain=0.4)),
+        appearance=CorrelationModel(
+            periphery=Periphery(cells=24, rate=0.05),
+            fovea=Fovea(cells=16, rate=0.06),
+            colour=ColourModel(rate=0.14),
+            extent=Extent(gain=0.4),
+        ),
         filter=ParticleFilter(count=96),
         fixate_every=2,
     )

@@ -21,7 +21,8 @@ class Recovery(Part):
     """Searches the whole frame for each target that is lost or in doubt."""
 
     every: int = setting(3, "Frames between searches for a lost target, after one on each of as many.", 1)
-    below: float = setting(0.1, "A target that is not lost is sought far away below this confidence.", 0, 1)
+    leap: float = setting(0.85, "A target that is not lost moves only if recognised this surely.", 0, 1)
+    below: float = setting(0.03, "It is sought far away only below this confidence.", 0, 1)
     patience: int = setting(90, "A target that has been missing for this many frames, or is only in doubt,")
     slowdown: int = setting(4, "is sought this many times less often.", 1)
     first_every: int = setting(2, "One search in this many uses the first frame's template.", 2)
@@ -100,7 +101,7 @@ class Recovery(Part):
         noise: Noise,
     ) -> TrackState:
         """Put the target `seeker` in `row` [1] of `state`, if it is recognised at one of `poses` [M, 5]."""
-        others = state.box[(state.followed & (frames.start == frames.start[row])).index_fill(0, row, False)]
+        others = state.box[state.followed & (frames.start == frames.start[row])]
 
         def is_free(poses: Tensor) -> Tensor:
             return (iou(to_boxes(poses)[:, None], others) <= self.taken).all(-1)
@@ -114,7 +115,7 @@ class Recovery(Part):
         trial = engine.placed(take_rows(seeker, torch.zeros_like(copies)), poses)
         _, info = engine.step(trial, frames.take(copies), take_rows(noise, copies))
         confidence, best = (info.recognition * is_free(info.pose)).max(0, keepdim=True)
-        if confidence < engine.loss.jump:
+        if confidence < (engine.loss.jump if state.lost[row] else max(engine.loss.jump, self.leap)):
             return state
         found = engine.placed(seeker, info.pose[best])
         if (doubted := state.doubted[row]) <= self.every:

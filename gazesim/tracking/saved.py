@@ -95,7 +95,8 @@ def _originals(model: CorrelationModel, tensors: dict[str, Tensor]) -> dict[str,
     colours = model.features.colour_channels(model.colour.bin_colours(device)[None] * model.features.cell**2)
     channels[:, 2 * len(model.filters) :] += (histograms[:, 1] @ colours[0].T)[..., None, None]
     owned += torch.linalg.vecdot(histograms[:, 1], model.colour.odds(histograms)).view(-1, 1, 1, 1)
-    original, added = model.original(channels, owned, histograms, to_poses(boxes)), {}
+    original = model.original(channels, owned, histograms, to_poses(boxes))
+    added: dict[str, Tensor] = {}
     usual = model.confidence.first_usual[TAUGHT:].expand(len(boxes), -1)
     for name in ("state.template.", first):
         added |= flatten(original, name + "original")

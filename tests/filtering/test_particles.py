@@ -93,11 +93,17 @@ def test_impossible_evidence_leaves_the_weights(value):
 
 
 def test_box_motion_moves_by_its_velocity_and_scales_its_noise_with_the_box():
-    motion = BoxMotion(position=0.1, position_tail=1, gain=0, damping=1)
+    motion = BoxMotion(position=0.1, position_tail=1, gain=0, damping=1, fast=None)
     state = torch.tensor([10, 20, math.log(20), math.log(80), 0, 1, -2]).view(1, 1, -1)
     moved = motion(state, torch.tensor([1.0, 0, 0, 0, 0, 0, 0]).view(1, 1, -1))
     torch.testing.assert_close(moved[0, 0, :2], torch.tensor([15.0, 18]))
     torch.testing.assert_close(moved[..., 2:], state[..., 2:])
+
+
+def test_a_fast_box_keeps_its_velocity_and_a_slow_one_loses_it():
+    states = torch.tensor([[0, 0, 3, 3, 0, speed, 0] for speed in (0.5, 50)])[None]
+    slow, fast = BoxMotion()(states, torch.zeros(1, 2, 7))[0, :, 5] / states[0, :, 5]
+    assert slow < 0.9 and fast > 0.99
 
 
 @pytest.mark.parametrize("count", [0, 10**9, 2.5])

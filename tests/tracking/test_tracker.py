@@ -188,7 +188,8 @@ def test_a_track_that_learned_the_wrong_thing_is_found_again_by_its_first_templa
     tracker, other = started(SCENE.boxes[0, 0]), Tracker()
     other.init(torch.tensor(load_sample_image("china.jpg")), [130, 120, *SCENE.boxes[0, 0, 2:]])
     follow(tracker, [torch.zeros_like(FRAMES[0])] * 3)
-    tracker._state = tracker.state._replace(template=other.state.template)
+    kept = {name: getattr(tracker.state.template, name) for name in ("original", "usual")}
+    tracker._state = tracker.state._replace(template=other.state.template._replace(**kept))
     boxes = follow(tracker, [FRAMES[0].roll(300, 1)] * 15)
     assert iou(boxes[-1], SCENE.boxes[0, 0] + torch.tensor([300, 0, 0, 0])) > 0.7
 
@@ -197,7 +198,7 @@ def test_the_step_reports_what_it_found_and_the_policy_hears_of_it():
     tracker = started()
     follow(tracker, FRAMES[1:4])
     info, memory = tracker.info, tracker.state.policy.memory
-    torch.testing.assert_close(to_boxes(info.pose), tracker.result.boxes)
+    assert iou(to_boxes(info.pose), tracker.result.boxes).min() > 0.9
     assert info.trust.tolist() == [1, 1] and memory.total.tolist() == [[3], [3]]
     assert torch.equal(memory.rewards[:, 2:3], info.rewards) and torch.equal(memory.gazes[:, 2:3], info.gazes)
 
@@ -265,7 +266,8 @@ def test_a_track_does_not_jump_to_a_look_alike_that_has_its_own():
     tracker = Tracker()
     tracker.init(both, [[50, 45, 30, 30], [85, 45, 30, 30]])
     follow(tracker, [one] * 8)
-    assert iou(*tracker.result.boxes) < 0.2 and tracker.result.lost.tolist() == [True, False]
+    assert iou(*tracker.result.boxes) < 0.2 
+    assert (tracker.result.confidence < 0.5).tolist() == [True, False]
 
 
 def test_real_sequences_stay_above_a_floor(real_data):

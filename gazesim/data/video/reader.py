@@ -237,7 +237,7 @@ class _Packets:
                     # Sound may begin before 0, by its codec's delay, which the stated length includes.
                     self.start = min(self.start, float(stamp * packet.time_base))
                     self.end = max(self.end, float((stamp + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.index == self.stream.index and packet.size:
+                if packet.stream_index == self.stream.index and packet.size:
                     self.last_slot = packet.dts or 0
                     yield packet
         except av.FFmpegError:
@@ -260,7 +260,7 @@ class _Converter:
         self.reformat = partial(VideoReformatter().reformat, width=first.width, height=first.height)
         stored = first.side_data.get("DISPLAYMATRIX")
         self.matrix = (
-            np.eye(2) if stored is None else np.frombuffer(stored, np.int32).reshape(3, 3)[:2, :2].copy()
+            np.eye(2) if stored is None else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].copy()
         )
 
     def __call__(self, frame: av.VideoFrame) -> Tensor:
