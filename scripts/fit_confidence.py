@@ -25,14 +25,15 @@ def groups_of(examples: Examples) -> tuple[Groups, Groups]:
     """The examples of following and of recognition, in groups that each carry a fixed share of the loss."""
     right, wrong, sought = examples.overlap > 0.4, examples.overlap < 0.1, examples.sought
     real, puppet, misled, cut, swapped = (~sought & (examples.kind == at) for at in range(len(KINDS)))
+    # The wrong boxes' share is such that about one right box in thirty is doubted.
     followed = {
-        "followed": (right & (real | cut), 0.6),
-        "followed, puppets": (right & puppet, 0.12),
-        "strayed": (wrong & real, 0.1),
-        "strayed, puppets": (wrong & puppet, 0.04),
-        "misled": (wrong & misled, 0.02),
-        "cut": (wrong & cut, 0.02),
-        "swapped": (wrong & swapped, 0.1),
+        "followed": (right & (real | cut), 0.68),
+        "followed, puppets": (right & puppet, 0.14),
+        "strayed": (wrong & real, 0.06),
+        "strayed, puppets": (wrong & puppet, 0.025),
+        "misled": (wrong & misled, 0.01),
+        "cut": (wrong & cut, 0.015),
+        "swapped": (wrong & swapped, 0.07),
     }
     proposed = {
         "found": (right & sought, 0.4),

@@ -1,3 +1,4 @@
+from .background import Background as Background
 from .base import AppearanceModel as AppearanceModel
 from .base import Assessment as Assessment
 from .base import Evidence as Evidence
@@ -6,9 +7,11 @@ from .base import Survey as Survey
 from .colour import ColourModel as ColourModel
 from .confidence import Confidence as Confidence
 from .correlation import CorrelationModel as CorrelationModel
+from .extent import Extent as Extent
 from .features import CellFeatures as CellFeatures
 from .fovea import Fovea as Fovea
 from .glimpse import GlimpseModel as GlimpseModel
+from .judge import Judge as Judge
 from .periphery import Periphery as Periphery
 from .rbm import RBM as RBM
 from .rbm import BinaryRBM as BinaryRBM

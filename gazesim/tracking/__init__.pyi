@@ -9,5 +9,6 @@ from .schedule import Schedule as Schedule
 from .session import follow as follow
 from .session import stream as stream
 from .state import TrackState as TrackState
+from .stillness import Stillness as Stillness
 from .tracker import Tracker as Tracker
 from .tracker import TrackResult as TrackResult

@@ -22,7 +22,7 @@ class Recovery(Part):
 
     every: int = setting(3, "Frames between searches for a lost target, after one on each of as many.", 1)
     leap: float = setting(0.85, "A target that is not lost moves only if recognised this surely.", 0, 1)
-    below: float = setting(0.03, "It is sought far away only below this confidence.", 0, 1)
+    below: float = setting(0.05, "It is sought far away only below this confidence.", 0, 1)
     patience: int = setting(90, "A target that has been missing for this many frames, or is only in doubt,")
     slowdown: int = setting(4, "is sought this many times less often.", 1)
     first_every: int = setting(2, "One search in this many uses the first frame's template.", 2)
