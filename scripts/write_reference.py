@@ -4,8 +4,8 @@ python -m scripts.write_reference
 """
 
 import inspect
-from functools import partial
 from dataclasses import fields
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any

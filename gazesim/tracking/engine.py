@@ -101,6 +101,8 @@ class Engine(Part):
         verdict = assessment.confidence
         recognition = verdict if assessment.recognition is None else assessment.recognition
         confidence, lost, trust = self.loss(verdict, recognition, state.confidence, state.lost, cut)
+        if rivals and self.loss.lose:
+            lost = lost | (rivals.alike.any(-1) & (confidence < self.look_alikes.lose))
         doubted = lost | self.loss.doubts(verdict, state.confidence, state.doubted > 0)
         if assessment.correction is not None:
             belief, estimate = shifted(belief, estimate, pad(assessment.correction * trust[:, None], (0, 2)))

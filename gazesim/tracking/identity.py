@@ -36,6 +36,7 @@ class LookAlikes(Part):
     coast_ramp: float = setting(0.25, "It is in full at this much more.", strict=True)
     coast_gain: float = setting(0.06, "The share of each surprise that the position then takes up.", 0, 1)
     coast_velocity_gain: float = setting(0.005, "The share that the velocity takes up.", 0, 1)
+    lose: float = setting(0.1, "Among look-alikes, a track is lost below this, before it takes theirs.", 0, 1)
     turning: float = setting(
         0.7, "The share that a look-alike takes of a turn which its silhouette shows.", 0, 1
     )

@@ -19,12 +19,14 @@ class Stillness(Part):
     noise: float = setting(4.0, "A change of under this many grey levels is none. With 0 no box is held,")
     share: float = setting(0.2, "unless it is over this share of the box's own contrast,")
     reach: float = setting(0.2, "or the filter has moved by this many box sizes.")
+    margin: float = setting(0.15, "The thumbnail reaches this many box sizes farther, to see growth.")
     cells: int = setting(8, "Cells along the thumbnail's side.", 2, 64)
     samples: int = setting(3, "Pixels averaged along a cell's side.", 2, 8)
 
     def init(self, frames: Frames, boxes: Tensor) -> Tensor:
         """The thumbnails [B, P] of `boxes` [B, 4]."""
-        return thumbnails(frames, boxes, self.cells, self.samples)
+        margin = self.margin * boxes[:, 2:]
+        return thumbnails(frames, boxes + torch.cat([-margin, 2 * margin], -1), self.cells, self.samples)
 
     def forward(
         self, anchor: Tensor, frames: Frames, boxes: tuple[Tensor, Tensor], poses: tuple[Tensor, Tensor]

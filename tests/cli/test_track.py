@@ -149,6 +149,14 @@ def test_a_finished_run_can_be_extended_but_not_with_other_settings(cli, tmp_pat
     assert "changed or deleted" in cli(*command, tmp_path / "parts", "--resume")[2]
 
 
+def test_a_target_found_again_at_once_is_listed_with_that_reason(cli, tmp_path, no_plots):
+    write_frames(tmp_path / "frames", [SCENE[at].roll(120 * (at >= 5), 1) for at in range(9)])
+    cli("track", tmp_path / "frames", "--box", box(0, 0), "--no-overlay", "--out", tmp_path / "out")
+    with (tmp_path / "out/doubtful.csv").open() as file:
+        (doubt,) = csv.DictReader(file)
+    assert doubt["first_frame"] == "5" and "found again" in doubt["reason"]
+
+
 def test_a_vanished_target_is_listed_as_doubtful_and_left_out_of_the_mot_export(cli, tmp_path, no_plots):
     write_frames(tmp_path / "frames", [SCENE[at] * (at < 8) for at in range(20)])
     given = ["--box", box(0, 0), "--fps", 2, "--export", "mot", "--no-overlay"]
@@ -156,6 +164,7 @@ def test_a_vanished_target_is_listed_as_doubtful_and_left_out_of_the_mot_export(
     with (tmp_path / "out/doubtful.csv").open() as file:
         (doubt,) = csv.DictReader(file)
     assert code == 0 and f"{doubt['first_frame']}-19" in printed
+    assert doubt["reason"].endswith("lost")
     assert 8 <= int(doubt["first_frame"]) <= 12 and float(doubt["end"]) == 9.5
     assert len((tmp_path / "out/mot.txt").read_text().splitlines()) == 20 - int(doubt["lost_frames"])
 

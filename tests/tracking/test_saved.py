@@ -108,6 +108,22 @@ def test_a_state_stored_by_an_earlier_release_continues(path):
     assert tracker.result.confidence > 0.5
 
 
+def test_an_earlier_releases_state_gets_the_judge_of_its_first_box_even_if_the_target_is_gone():
+    tracker = Tracker()
+    tracker.load(STORED / "format_1.safetensors")
+    fresh = started(SCENE.boxes[0, :1], **tracker.settings)
+    own, theirs = tracker.state.template.original, fresh.state.template.original
+    accepted, rejected = (
+        rows[0] @ own.judge.weight[0] + own.judge.bias
+        for rows in (theirs.judge.positives, theirs.judge.negatives)
+    )
+    assert accepted.min() > 0.5 and rejected.mean() < 0
+    assert (own.maps - theirs.maps).abs().mean() < 0.03
+    follow(tracker, [torch.zeros_like(FRAMES[0])] * 3)
+    boxes = follow(tracker, [frame.roll(300, 1) for frame in FRAMES[6:14]])
+    assert iou(boxes[-1], SCENE.boxes[13, 0] + torch.tensor([300, 0, 0, 0])) > 0.6
+
+
 def test_an_earlier_release_of_the_papers_tracker_continues_as_it_would_have():
     stored, unbroken = Tracker(), started(SCENE.boxes[0, :1], preset="paper", policy=Hedge(2))
     stored.load(STORED / "format_1_paper.safetensors")

@@ -1,6 +1,6 @@
 import pytest
 
-from gazesim.data.tracks import TrackRow
+from gazesim.data.tracks import Event, TrackRow
 from gazesim.errors import InputError
 from gazesim.runs.review import MOST_POINTS, review
 from gazesim.tracking import Tracker
@@ -59,10 +59,15 @@ def test_the_review_joins_nearby_doubts_and_thins_long_paths():
         TrackRow(at, at / 10, 7, *BOX, 0.3 if at in unsure else 0.9, int(at in lost), 0, 0)
         for at in range(9000)
     )
-    found = review(rows)
+    found = review(rows, [Event(23, 7, "found again"), Event(800, 7, "near a look-alike")])
     assert [(own.first_frame, own.last_frame, own.end, own.lost_frames) for own in found.doubts] == [
-        (10, 22, 2.2, 2),
+        (10, 23, 2.3, 2),
+        (800, 800, 80, 0),
         (5000, 5000, 500, 0),
+    ]
+    assert [own.reasons for own in found.doubts[:2]] == [
+        ["unsure", "lost", "found again"],
+        ["near a look-alike"],
     ]
     assert MOST_POINTS / 2 <= len(found.paths[7]) <= MOST_POINTS
     assert found.paths[7][-1].frame > 8990

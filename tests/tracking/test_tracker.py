@@ -266,8 +266,8 @@ def test_a_track_does_not_jump_to_a_look_alike_that_has_its_own():
     tracker = Tracker()
     tracker.init(both, [[50, 45, 30, 30], [85, 45, 30, 30]])
     follow(tracker, [one] * 8)
-    assert iou(*tracker.result.boxes) < 0.2 
-    assert (tracker.result.confidence < 0.5).tolist() == [True, False]
+    assert iou(*tracker.result.boxes) < 0.2
+    assert tracker.result.lost.tolist() == [True, False]
 
 
 def test_real_sequences_stay_above_a_floor(real_data):

@@ -260,7 +260,9 @@ class _Converter:
         self.reformat = partial(VideoReformatter().reformat, width=first.width, height=first.height)
         stored = first.side_data.get("DISPLAYMATRIX")
         self.matrix = (
-            np.eye(2) if stored is None else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].copy()
+            np.eye(2)
+            if stored is None
+            else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].copy()
         )
 
     def __call__(self, frame: av.VideoFrame) -> Tensor:
