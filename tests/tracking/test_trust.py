@@ -67,7 +67,7 @@ def test_the_extent_moves_a_box_that_is_off_towards_its_target(box):
     template, gaze = model.init(frames, to_poses(truth)), torch.zeros(1, 1, 2)
     looks = model.survey(template, frames, pose), model.match(template, frames, pose[:, None], pose, gaze)
     found = model.assess(template, frames, Evidence(*looks, gaze, torch.zeros(1, 1), pose))
-    assert iou(to_boxes(pose + found.refinement), truth) > iou(to_boxes(pose), truth) + 0.05
+    assert 1 - iou(to_boxes(pose + found.refinement), truth) < 0.8 * (1 - iou(to_boxes(pose), truth))
 
 
 @pytest.mark.xfail(
