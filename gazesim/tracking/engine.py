@@ -158,7 +158,7 @@ class Engine(Part):
 
     def maintain(self, state: TrackState, frames: Frames, noise: Noise, frame: int) -> TrackState:
         """The occasional work after the step of frame number `frame`, which reads the state on the host."""
-        state = self.recovery(self, state, frames, noise, frame)
+        state = self.recovery(self, state, frames, noise)
         accepted = state.active & (state.doubted == 0) & ~state.crowded
         poses = state.estimate[:, :POSE_SIZE]
         return state._replace(

@@ -11,12 +11,12 @@ class LossRule(Part):
     """Thresholds on the confidence, which is the appearance model's verdict smoothed over frames."""
 
     lose: float = setting(0.008, "A target is lost below this. With 0 it never is.", 0, 1)
-    find: float = setting(0.75, "It is found again near its last box if it is recognised this surely,", 0, 1)
-    jump: float = setting(0.78, "and anywhere else in the frame from this.", 0, 1)
-    outlast: float = setting(0.55, "It is lost at a cut unless it is recognised this surely.", 0, 1)
+    find: float = setting(0.75, "It is found again near its last box if it is recognised this surely.", 0, 1)
     sure: float = setting(0.07, "Learning slows below this verdict.", 0, 1, strict=True)
-    doubt: float = setting(0.33, "Doubt begins at a verdict of this share of the confidence.", 0, 1)
     smoothing: float = setting(0.5, "The last step's share of the log confidence.", 0, 0.999)
+    jump: float = setting(0.78, "It is found anywhere else in the frame from this recognition.", 0, 1)
+    outlast: float = setting(0.55, "It is lost at a cut unless it is recognised this surely.", 0, 1)
+    doubt: float = setting(0.33, "Doubt begins at a verdict of this share of the confidence.", 0, 1)
 
     def setup(self) -> None:
         if self.lose >= min(self.find, self.jump):

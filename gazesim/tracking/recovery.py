@@ -33,9 +33,7 @@ class Recovery(Part):
     scale_step: float = setting(0.2, "Each is also tried this much smaller and larger, in log size.")
     taken: float = setting(0.3, "A place that overlaps another track by this much is taken.", 0, 1)
 
-    def forward(
-        self, engine: "Engine", state: TrackState, frames: Frames, noise: Noise, frame: int
-    ) -> TrackState:
+    def forward(self, engine: "Engine", state: TrackState, frames: Frames, noise: Noise) -> TrackState:
         """`state`, with each such target moved to where it is recognised, if anywhere."""
         if not engine.loss.lose:
             return state
@@ -117,9 +115,7 @@ class Recovery(Part):
         confidence, best = (info.recognition * is_free(info.pose)).max(0, keepdim=True)
         if confidence < (engine.loss.jump if state.lost[row] else max(engine.loss.jump, self.leap)):
             return state
-        found = engine.placed(seeker, info.pose[best])
-        if (doubted := state.doubted[row]) <= self.every:
-            found = engine.placed(
-                seeker, info.pose[best], (info.pose[best, :2] - state.last_sure[row]) / doubted
-            )
+        pose, doubted = info.pose[best], state.doubted[row]
+        velocity = (pose[:, :2] - state.last_sure[row]) / doubted if doubted <= self.every else None
+        found = engine.placed(seeker, pose, velocity)
         return put_rows(state, row, found._replace(confidence=confidence, found=found.active))
