@@ -93,6 +93,8 @@ class FaceTracker:
     ) -> None:
         self.tracker = tracker or Tracker()
         self.device = self.tracker.device
+        # Not the tracker's own, which lets lively video pass: a missed cut would join two people.
+        self._cuts = CutDetector()
         self.detector = (
             detector if isinstance(detector, FaceDetector) else FaceDetector(**detector or {})
         ).to(self.device)
@@ -103,10 +105,6 @@ class FaceTracker:
     def settings(self) -> dict[str, Any]:
         """Every setting of the detector and the rule, as nested plain values."""
         return {"detector": describe(self.detector), "rule": describe(self.rule)}
-
-    @property
-    def _cuts(self) -> CutDetector:
-        return self.tracker.engine.cuts
 
     def reset(self) -> None:
         """Forget the video so far."""
