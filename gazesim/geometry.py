@@ -34,8 +34,14 @@ def to_poses(boxes: Tensor) -> Tensor:
 
 def to_boxes(poses: Tensor) -> Tensor:
     """The boxes [..., 4] around the ellipses inscribed in `poses`, so that a turning disc keeps its box."""
-    half = axes(poses).norm(dim=-2)
-    return torch.cat([poses[..., :2] - half, 2 * half], -1)
+    size = upright_size(poses)
+    return torch.cat([poses[..., :2].sub(size, alpha=0.5), size], -1)
+
+
+def upright_size(poses: Tensor) -> Tensor:
+    """The widths and heights [..., 2] of those boxes."""
+    squares = (2 * poses[..., 2:4]).exp()
+    return squares.lerp(squares.flip(-1), poses[..., 4:5].sin().square()).sqrt()
 
 
 def squares(centres: Tensor, sides: Tensor, angles: Tensor) -> Tensor:
@@ -58,7 +64,7 @@ def box_size(poses: Tensor) -> Tensor:
 def rotation(angle: Tensor) -> Tensor:
     """Matrices [..., 2, 2] whose rows are the x and y axes turned by `angle` [...]."""
     cos, sin = angle.cos(), angle.sin()
-    return torch.stack([cos, sin, -sin, cos], -1).unflatten(-1, (2, 2))
+    return torch.stack([cos, sin, -sin, cos], -1).view(*angle.shape, 2, 2)
 
 
 def axes(poses: Tensor) -> Tensor:
@@ -88,12 +94,18 @@ def cell_grid(count: int, device: torch.device | None = None) -> Tensor:
     return torch.cartesian_prod(line, line).flip(-1)
 
 
+def lattice(spans: Tensor, line: Tensor) -> Tensor:
+    """The points [B, G, G, 2] c + x a + y d for x and y in `line`. `spans` [B, 3, 2] holds a, d and c."""
+    across, down, centre = spans[..., None].unbind(1)
+    return (centre.addcmul(across, line)[:, :, None] + (down * line)[..., None]).permute(0, 2, 3, 1)
+
+
 def sampling_grid(source: Tensor, target: Tensor, line: Tensor) -> Tensor:
     """The points `line` x `line` of the poses `target` [B, 5], as [B, G, G, 2] in `source`'s coordinates."""
-    corners = torch.cat([axes(target), target[:, None, :2] - source[:, None, :2]], 1)
-    own = corners @ rotation(source[:, 4]).mT * (2 * source[:, None, 2:4].neg().exp())
-    across, down, centre = own[..., None].unbind(1)
-    return (centre.addcmul(across, line)[:, :, None] + (down * line)[..., None]).permute(0, 2, 3, 1)
+    # Seen from the source, the target is turned by the difference of their angles.
+    relative = to_own(target[:, None, :2], source)
+    own = rotation(target[:, 4] - source[:, 4]) * (target[:, 2:4, None] - source[:, None, 2:4]).exp()
+    return lattice(torch.cat([own, relative], 1), line)
 
 
 def resample(maps: Tensor, source: Tensor, target: Tensor, line: Tensor) -> Tensor:
@@ -103,11 +115,20 @@ def resample(maps: Tensor, source: Tensor, target: Tensor, line: Tensor) -> Tens
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
     """Intersection over union [...] of boxes [..., 4], which broadcast against each other."""
-    start = torch.maximum(first[..., :2], second[..., :2])
-    end = torch.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
-    shared = (end - start).clamp(min=0).prod(-1)
+    shared = _intersection(first, second)
     union = first[..., 2:].prod(-1) + second[..., 2:].prod(-1) - shared
     return (shared / union.clamp(min=torch.finfo(torch.float32).tiny)).clamp(0, 1)
+
+
+def containment(first: Tensor, second: Tensor) -> Tensor:
+    """The share [...] of the smaller of two boxes [..., 4] that lies within the other."""
+    return _intersection(first, second) / first[..., 2:].prod(-1).minimum(second[..., 2:].prod(-1))
+
+
+def _intersection(first: Tensor, second: Tensor) -> Tensor:
+    start = torch.maximum(first[..., :2], second[..., :2])
+    end = torch.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
+    return (end - start).clamp(min=0).prod(-1)
 
 
 def as_boxes(boxes: Any) -> Tensor:

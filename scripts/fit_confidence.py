@@ -3,7 +3,8 @@
     python -m scripts.fit_confidence --data DATA
 
 The examples are the boxes that a tracker assesses on `tracking` and `tracking-tune`, while it follows, strays
-and searches. They are other excerpts than those which `scripts.train_extent` learns from.
+and searches. Each half of the clips is tracked with the network that `scripts.train_extent` left in `--out`
+and that has not seen it. On clips that it has seen the network is never wrong, and would get all the weight.
 """
 
 import numpy as np
@@ -16,7 +17,8 @@ from benchmarks.sequences import TUNING, read_sequences
 from gazesim.appearance.confidence import KIND, Confidence
 from gazesim.appearance.correlation import TAUGHT
 from gazesim.files.store import SHIPPED_WEIGHTS, save_tensors
-from scripts.episodes import KINDS, Examples, collect
+from scripts.episodes import KINDS, Examples, collect, joined
+from scripts.train_extent import halves
 
 Groups = dict[str, tuple[Tensor, float]]
 
@@ -67,6 +69,10 @@ def fit(examples: Examples, first_usual: Tensor) -> dict[str, Tensor]:
 
 
 if __name__ == "__main__":
-    clips = read_sequences(argument_parser(__doc__).parse_args(), TUNING)
-    examples = collect(clips, {"cut": 3, "real": 10, "puppet": 6, "misled": 2, "swapped": 3}, 3, nudges=0)
+    options = argument_parser(__doc__).parse_args()
+    batches = {"cut": 4, "real": 6, "puppet": 2, "misled": 1, "swapped": 2}
+    parts = enumerate(halves(read_sequences(options, TUNING), options.out))
+    examples = joined(
+        [collect(clips, batches, 4 + half, nudges=0, extent={"file": path}) for half, (clips, path) in parts]
+    )
     save_tensors(SHIPPED_WEIGHTS / "confidence.safetensors", KIND, fit(examples, Confidence().first_usual))

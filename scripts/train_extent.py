@@ -3,14 +3,19 @@
     python -m scripts.train_extent --data DATA
 
 It learns from `tracking` and `tracking-tune`, and from puppets made of their pixels. The first round's
-examples come from a tracker without it, and the second's from one that it steers. Fit the confidence next.
+examples come from a tracker without it, and the second's from one that it steers. It also leaves, in `--out`,
+one network for each half of the clips that has seen only the other half. Fit the confidence with those next.
 """
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from benchmarks.harness import argument_parser
+from benchmarks.harness import argument_parser, in_parallel
+from benchmarks.runs import Run
 from benchmarks.sequences import TUNING, read_sequences
 from gazesim.appearance.extent import KIND, EdgeNetwork, Reading
 from gazesim.files.store import SHIPPED_WEIGHTS, save_tensors
@@ -55,16 +60,32 @@ def train(examples: Examples, steps: int, batch: int = 128, rate: float = 4e-3) 
     return network.to(memory_format=torch.contiguous_format)
 
 
+def halves(clips: Sequence[Run], folder: Path) -> list[tuple[Sequence[Run], Path]]:
+    """Each half of `clips`, with the file in `folder` of the network that has not seen it."""
+    return [(clips[half::2], folder / f"extent-without-{half}.safetensors") for half in (0, 1)]
+
+
 if __name__ == "__main__":
-    clips, path = (
-        read_sequences(argument_parser(__doc__).parse_args(), TUNING),
-        SHIPPED_WEIGHTS / "extent.safetensors",
-    )
-    save_tensors(path, KIND, EdgeNetwork().state_dict())
-    first = collect(clips, {"real": 12, "puppet": 24, "misled": 4}, 1, wary=False, extent={"gain": 0})
-    save_tensors(path, KIND, train(first, 1000).state_dict())
-    examples = joined(
-        [first, collect(clips, {"cut": 3, "real": 12, "puppet": 22, "misled": 3, "swapped": 6}, 2)]
-    )
-    save_tensors(path, KIND, train(examples, 5000).state_dict())
-    print(f"# {len(examples.maps)} examples")
+    options = argument_parser(__doc__).parse_args()
+    parts, draft = halves(read_sequences(options, TUNING), options.out), options.out / "draft.safetensors"
+    options.out.mkdir(parents=True, exist_ok=True)
+    save_tensors(draft, KIND, EdgeNetwork().state_dict())
+    batches = {"real": 7, "puppet": 11, "misled": 2}
+    first = [
+        collect(clips, batches, seed, wary=False, extent={"file": draft, "gain": 0})
+        for seed, (clips, _) in enumerate(parts)
+    ]
+    save_tensors(draft, KIND, train(joined(first), 1000).state_dict())
+    own = [
+        joined(
+            [
+                first[half],
+                collect(clips, {"cut": 2, "swapped": 3} | batches, 2 + half, extent={"file": draft}),
+            ]
+        )
+        for half, (clips, _) in enumerate(parts)
+    ]
+    jobs = {SHIPPED_WEIGHTS / "extent.safetensors": (joined(own), 5000)}
+    jobs |= {path: (own[1 - half], 2500) for half, (_, path) in enumerate(parts)}
+    in_parallel(lambda path: save_tensors(path, KIND, train(*jobs[path]).state_dict()), list(jobs))
+    print(f"# {sum(len(examples.maps) for examples in own)} examples")

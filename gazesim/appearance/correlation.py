@@ -196,6 +196,8 @@ class CorrelationModel(Part, AppearanceModel[CorrelationTemplate]):
     def maintain(
         self, template: CorrelationTemplate, frames: Frames, poses: Tensor, accepted: Tensor, frame: int
     ) -> CorrelationTemplate:
+        if frame % self.periphery.every == 0:
+            template = template._replace(periphery=self.periphery.refit(template.periphery))
         if frame % self.judge.every or not len(rows := accepted.nonzero()[:, 0]):
             return template
         reach, judge = template.periphery.reach[rows], template.original.judge

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, softshrink
 
 from gazesim.files.store import SHIPPED_WEIGHTS, load_tensors
-from gazesim.geometry import cell_centres, enlarged, resample, to_boxes, to_poses
+from gazesim.geometry import cell_centres, resample, upright_size
 from gazesim.settings import Part, setting, weights
 
 KIND = "extent"
@@ -81,7 +81,7 @@ class Extent(Part):
 
     def window(self, poses: Tensor) -> Tensor:
         """The upright windows [B, 5] that the network reads around `poses` [B, 5]."""
-        return enlarged(to_poses(to_boxes(poses)), self.network.reach)
+        return pad(torch.cat([poses[:, :2], (upright_size(poses) * self.network.reach).log()], -1), (0, 1))
 
     def crop(self, maps: Tensor, region: Tensor, window: Tensor) -> Tensor:
         """`maps` [B, C, G, G] of `region`, on the network's cells of `window`."""

@@ -39,7 +39,8 @@ class Periphery(Part):
     support_edge: float = setting(0.09, "How softly it ends.", strict=True)
     penalty: float = setting(0.39, "ADMM's penalty, as a share of the mean power.")
     warm_start: float = setting(0.7, "The share of the last filter that each solve starts from.", 0, 1)
-    sweeps: int = setting(2, "ADMM iterations on each frame. The first frame gets twice as many.", 1, 50)
+    every: int = setting(4, "Frames between solves of the filter.", 1)
+    sweeps: int = setting(2, "ADMM iterations in each solve. The first gets twice as many.", 1, 50)
     rate: float = setting(0.027, "The share of the template that a trusted frame replaces.", 0, 1)
     steady_score: float = setting(0.4, "The rate is multiplied by (this / the usual score)^2.")
     least_rate: float = setting(0.7, "The floor of that multiple.")
@@ -113,10 +114,13 @@ class Periphery(Part):
         """Learn from a target at `offset`, in proportion to `trust` [B]. `usual` [B] is its typical score."""
         multiple = (self.steady_score / usual.clamp(min=0.05)).square().clamp(self.least_rate, self.most_rate)
         rate = (self.rate * multiple * trust).clamp(max=1).view(-1, 1, 1, 1)
-        mean = lerp_complex(template.mean, spectrum * self._phase(offset), rate)
-        sample = lerp_complex(mean, template.first, self.anchor)
+        return template._replace(mean=lerp_complex(template.mean, spectrum * self._phase(offset), rate))
+
+    def refit(self, template: PeripheryTemplate) -> PeripheryTemplate:
+        """Solve the filter for what has been learned."""
+        sample = lerp_complex(template.mean, template.first, self.anchor)
         filter = self._solve(sample, template.filter * self.warm_start, template.support, self.sweeps)
-        return template._replace(mean=mean, filter=filter)
+        return template._replace(filter=filter)
 
     def _phase(self, offset: Tensor) -> Tensor:
         """What to multiply a spectrum by to bring `offset` [B, 2] to the middle."""

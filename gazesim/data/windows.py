@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample
 
 from gazesim.data.frames import Frames
-from gazesim.geometry import axes, cell_centres, to_boxes
+from gazesim.geometry import axes, cell_centres, lattice, upright_size
 
 
 def sample_windows(frames: Frames, regions: Tensor, side: int, source: int) -> Tensor:
@@ -17,17 +17,15 @@ def sample_windows(frames: Frames, regions: Tensor, side: int, source: int) -> T
     turned into floats. It skips pixels if it must, to hold the ellipse inscribed in the region; the corners
     of a turned window then repeat its edge.
     """
-    stride = (to_boxes(regions)[:, 2:] / source).clamp(min=1)
+    stride = (upright_size(regions) / source).clamp(min=1)
     half = stride * (source / 2)
     corner = (regions[:, :2] - half).round()
     steps = torch.arange(0.5, source, device=regions.device)
     pixels = frames.gather(*corner[..., None].addcmul(steps, stride[..., None]).unbind(1)).float()
 
-    across, down = (axes(regions) / half[:, None])[..., None].unbind(1)
-    line = cell_centres(side, regions.device)
-    centre = (regions[:, :2] - corner) / half - 1
-    grid = centre[..., None].addcmul(across, line)[:, :, None] + (down * line)[..., None]
-    return grid_sample(pixels.permute(0, 3, 1, 2), grid.permute(0, 2, 3, 1), "bilinear", "border", False)
+    spans = torch.cat([axes(regions), (regions[:, :2] - corner - half)[:, None]], 1) / half[:, None]
+    grid = lattice(spans, cell_centres(side, regions.device))
+    return grid_sample(pixels.permute(0, 3, 1, 2), grid, "bilinear", "border", False)
 
 
 def cut_windows(images: Tensor, windows: Tensor, side: int, most_samples: int = 3) -> Tensor:

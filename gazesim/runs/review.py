@@ -39,6 +39,7 @@ def review(rows: Iterable[TrackRow], events: Iterable[Event] = ()) -> Review:
     result = Review()
     latest: dict[int, Doubt] = {}
     strides: dict[int, int] = {}
+    last_event: dict[int, int] = {}
     waiting = iter(events)
     event = next(waiting, None)
     for row in rows:
@@ -48,12 +49,15 @@ def review(rows: Iterable[TrackRow], events: Iterable[Event] = ()) -> Review:
             if len(path) > MOST_POINTS:
                 path[:], strides[row.target] = path[::2], 2 * stride
         reasons = ["lost"] if row.lost else ["unsure"] if row.confidence < DOUBTFUL_BELOW else []
+        # Doubt lasts after a meeting of look-alikes, and the next meeting still deserves a row of its own.
+        news = False
         while event and (event.frame, event.target) == (row.frame, row.target):
             reasons.append(event.event)
-            event = next(waiting, None)
+            news |= row.frame - last_event.get(row.target, row.frame) > JOIN_FRAMES
+            last_event[row.target], event = row.frame, next(waiting, None)
         if reasons:
             doubt = latest.get(row.target)
-            if doubt is None or row.frame - doubt.last_frame > JOIN_FRAMES:
+            if doubt is None or news or row.frame - doubt.last_frame > JOIN_FRAMES:
                 doubt = latest[row.target] = Doubt(
                     row.target, row.frame, row.frame, row.time, row.time, 0, 1.0
                 )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gazesim.appearance.base import AppearanceModel, Evidence, Survey
+from gazesim.appearance.base import AppearanceModel, Assessment, Evidence, Survey
 from gazesim.appearance.correlation import CorrelationModel
 from gazesim.data.cuts import CutDetector, Scene
 from gazesim.data.frames import Frames
@@ -20,7 +20,7 @@ from gazesim.geometry import POSE_SIZE, to_boxes, to_frame, to_poses
 from gazesim.records import choose
 from gazesim.settings import Part, setting, subpart
 from gazesim.tracking.identity import LookAlikes, Rivals
-from gazesim.tracking.loss import LossRule
+from gazesim.tracking.loss import LossRule, Standing
 from gazesim.tracking.noise import Noise
 from gazesim.tracking.recovery import Recovery
 from gazesim.tracking.state import TrackState
@@ -30,12 +30,20 @@ from gazesim.tracking.stillness import Stillness
 class StepInfo(NamedTuple):
     """What one step found, whether or not the target is then held to be lost."""
 
-    pose: Tensor  # [B, 5]: the estimate
+    pose: Tensor  # [B, 5]: as measured on this frame
     verdict: Tensor  # [B]: this frame's own confidence in it
     recognition: Tensor  # [B]: the same, for a place that the target was not followed to
     trust: Tensor  # [B]: how far the frame was learned from
     gazes: Tensor  # [B, K, 2], in the box's own coordinates
     rewards: Tensor  # [B, K]
+
+
+class Move(NamedTuple):
+    """Where a frame's evidence would put B targets."""
+
+    belief: Belief
+    estimate: Tensor  # [B, 7]
+    crowded: Tensor  # [B]: from 0 in the clear to 1 on top of a look-alike
 
 
 class Engine(Part):
@@ -75,11 +83,12 @@ class Engine(Part):
             box=boxes,
             gaze=poses[:, :2],
             confidence=active.float(),
+            identity=active.float(),
             missing=(~active).long(),
             doubted=(~active).long(),
             last_sure=poses[:, :2],
             found=~active,
-            crowded=~active,
+            crowding=(~active).float(),
             active=active,
         )
 
@@ -98,40 +107,25 @@ class Engine(Part):
         evidence = Evidence(survey, match, gazes, belief.log_weights, estimate[:, :POSE_SIZE])
         assessment = self.appearance.assess(state.template, frames, evidence)
         scene, cut = self.cuts.watch(state.scene, self._thumbnails(frames))
-        verdict = assessment.confidence
-        recognition = verdict if assessment.recognition is None else assessment.recognition
-        confidence, lost, trust = self.loss(verdict, recognition, state.confidence, state.lost, cut)
-        if rivals and self.loss.lose:
-            lost = lost | (rivals.alike.any(-1) & (confidence < self.look_alikes.lose))
-        doubted = lost | self.loss.doubts(verdict, state.confidence, state.doubted > 0)
-        if assessment.correction is not None:
-            belief, estimate = shifted(belief, estimate, pad(assessment.correction * trust[:, None], (0, 2)))
-        if rivals and (turn := self.appearance.turn(state.template, evidence)) is not None:
-            belief, estimate = self.look_alikes.turned(belief, estimate, turn, rivals)
-        belief, estimate, crowded = self.look_alikes.coast(belief, estimate, state.estimate, rivals)
-        trust = trust * (1 - crowded) * state.active
+        standing = self.loss(state, assessment, cut, _rivalled(state, rivals))
+        move = self._steer(state, belief, estimate, evidence, assessment, standing.trust, rivals)
 
+        trust = standing.trust * (1 - move.crowded) * state.active
         template = self.appearance.adapt(state.template, evidence, assessment, trust)
         if (rewards := assessment.rewards) is None:
             rewards = effective_sample_size(prior.log_weights[:, None] + match.log_likelihood).reciprocal()
-        policy = choose(lost | ~state.active, state.policy, self.policy.observe(state.policy, gazes, rewards))
-        pose = estimate[:, :POSE_SIZE]
+        policy = self.policy.observe(state.policy, gazes, rewards)
+        policy = choose(standing.lost | ~state.active, state.policy, policy)
+
+        pose, measured = move.estimate[:, :POSE_SIZE], evidence.pose
         gaze = to_frame(gazes[:, :1], pose)[:, 0]
         if assessment.refinement is not None:
-            pose = pose.lerp(evidence.pose + assessment.refinement, trust[:, None])
-        state = state._replace(template=template, policy=policy, scene=scene, confidence=confidence)
-        info = StepInfo(evidence.pose, verdict, recognition, trust, gazes, rewards)
-        return self._moved(
-            state,
-            frames,
-            belief,
-            estimate,
-            to_boxes(pose),
-            gaze,
-            doubted,
-            lost,
-            crowded,
-        ), info
+            measured = measured + assessment.refinement
+            pose = pose.lerp(measured, trust[:, None])
+        learned = state._replace(template=template, policy=policy, scene=scene)
+        recognition = assessment.confidence if assessment.recognition is None else assessment.recognition
+        info = StepInfo(measured, assessment.confidence, recognition, trust, gazes, rewards)
+        return self._settle(learned, frames, standing, move, to_boxes(pose), gaze), info
 
     def glance(
         self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None
@@ -141,24 +135,21 @@ class Engine(Part):
         belief = self._predict(state, survey, frames, noise, rivals)
         estimate = mode(belief)
         estimate[:, 2:POSE_SIZE] = state.estimate[:, 2:POSE_SIZE]
-        belief, estimate, crowded = self.look_alikes.coast(belief, estimate, state.estimate, rivals)
-        moved, none = estimate[:, :2] - state.estimate[:, :2], state.gaze[:, None][:, :0]
-        box, gaze = state.box + pad(moved, (0, 2)), state.gaze + moved
-        info = StepInfo(
-            estimate[:, :POSE_SIZE],
-            state.confidence,
-            state.confidence,
-            0 * state.confidence,
-            none,
-            none[..., 0],
-        )
-        return self._moved(
-            state, frames, belief, estimate, box, gaze, state.doubted > 0, state.lost, crowded
-        ), info
+        move = Move(*self.look_alikes.coast(belief, estimate, state.estimate, rivals))
+        shift, none = move.estimate[:, :2] - state.estimate[:, :2], state.gaze[:, None][:, :0]
+        standing = Standing(state.confidence, state.lost, state.doubted > 0, 0 * state.confidence)
+        pose, confidence = move.estimate[:, :POSE_SIZE], state.confidence
+        info = StepInfo(pose, confidence, confidence, standing.trust, none, none[..., 0])
+        box, gaze = state.box + pad(shift, (0, 2)), state.gaze + shift
+        return self._settle(state, frames, standing, move, box, gaze), info
 
-    def maintain(self, state: TrackState, frames: Frames, noise: Noise, frame: int) -> TrackState:
+    def maintain(
+        self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None, frame: int
+    ) -> TrackState:
         """The occasional work after the step of frame number `frame`, which reads the state on the host."""
-        state = self.recovery(self, state, frames, noise)
+        state = self.recovery(self, state, frames, noise, _rivalled(state, rivals))
+        if rivals:
+            state = state._replace(identity=self.look_alikes.identity(state, rivals))
         accepted = state.active & (state.doubted == 0) & ~state.crowded
         poses = state.estimate[:, :POSE_SIZE]
         return state._replace(
@@ -192,34 +183,49 @@ class Engine(Part):
         belief = self.filter.predict(self.filter.resample(state.belief, noise.resample), noise.motion, guide)
         return confine(belief, frames.size)
 
-    def _moved(
+    def _steer(
         self,
         state: TrackState,
-        frames: Frames,
         belief: Belief,
         estimate: Tensor,
-        box: Tensor,
-        gaze: Tensor,
-        doubted: Tensor,
-        lost: Tensor,
-        crowded: Tensor,
+        evidence: Evidence,
+        assessment: Assessment,
+        trust: Tensor,
+        rivals: Rivals | None,
+    ) -> Move:
+        """The belief after the model's own correction, and after making room for look-alikes."""
+        if assessment.correction is not None:
+            belief, estimate = shifted(belief, estimate, pad(assessment.correction * trust[:, None], (0, 2)))
+        if rivals and (turn := self.appearance.turn(state.template, evidence)) is not None:
+            belief, estimate = self.look_alikes.turned(belief, estimate, turn, rivals)
+        return Move(*self.look_alikes.coast(belief, estimate, state.estimate, rivals))
+
+    def _settle(
+        self, state: TrackState, frames: Frames, standing: Standing, move: Move, box: Tensor, gaze: Tensor
     ) -> TrackState:
-        # A lost, removed or still target keeps its box, and its particles wait there.
-        away = lost | ~state.active
-        still, anchor = self.stillness(state.anchor, frames, (state.box, box), (state.estimate, estimate))
-        held, resting = away | still, BoxMotion.at_rest(state.estimate[:, :POSE_SIZE])
+        """Make the `move`. A lost, removed or still target keeps its box, and its particles wait there."""
+        held = away = standing.lost | ~state.active
+        anchor, resting = state.anchor, BoxMotion.at_rest(state.estimate[:, :POSE_SIZE])
+        if self.stillness.noise:
+            still, anchor = self.stillness(anchor, frames, (state.box, box), (state.estimate, move.estimate))
+            held = away | still
         return state._replace(
-            belief=choose(held, self.filter.init(resting), belief),
+            belief=choose(held, self.filter.init(resting), move.belief),
             anchor=anchor,
-            estimate=choose(held, resting, estimate),
+            estimate=choose(held, resting, move.estimate),
             box=choose(held, state.box, box),
             gaze=choose(away, state.gaze, gaze),
-            missing=(state.missing + 1) * lost,
-            doubted=(state.doubted + 1) * doubted,
-            last_sure=choose(doubted, state.last_sure, estimate[:, :2]),
-            found=state.lost & ~lost,
-            crowded=(crowded > 0) & ~away,
+            confidence=standing.confidence,
+            missing=(state.missing + 1) * standing.lost,
+            doubted=(state.doubted + 1) * standing.doubted,
+            last_sure=choose(standing.doubted, state.last_sure, move.estimate[:, :2]),
+            found=state.lost & ~standing.lost,
+            crowding=move.crowded * ~away,
         )
 
     def _thumbnails(self, frames: Frames) -> Tensor:
         return self.cuts.thumbnails(frames, pad(frames.size.float(), (2, 0)))
+
+
+def _rivalled(state: TrackState, rivals: Rivals | None) -> Tensor:
+    return rivals.alike.any(-1) if rivals else torch.zeros_like(state.active)

@@ -36,7 +36,8 @@ class LookAlikes(Part):
     coast_ramp: float = setting(0.25, "It is in full at this much more.", strict=True)
     coast_gain: float = setting(0.06, "The share of each surprise that the position then takes up.", 0, 1)
     coast_velocity_gain: float = setting(0.005, "The share that the velocity takes up.", 0, 1)
-    lose: float = setting(0.1, "Among look-alikes, a track is lost below this, before it takes theirs.", 0, 1)
+    swap: float = setting(0.06, "The chance of a swap on each frame on top of a look-alike.", 0, 1)
+    mistaken: float = setting(0.5, "The chance that a track found among look-alikes is on another.", 0, 1)
     turning: float = setting(
         0.7, "The share that a look-alike takes of a turn which its silhouette shows.", 0, 1
     )
@@ -71,6 +72,14 @@ class LookAlikes(Part):
         A template that keeps its animal's heading answers less to another that crosses it.
         """
         return shifted(belief, estimate, pad((self.turning * turn * rivals.alike.any(-1))[:, None], (4, 2)))
+
+    def identity(self, state: TrackState, rivals: Rivals) -> Tensor:
+        """The chance [B] that each track has not changed to a look-alike, after the frame that gave `state`.
+
+        It never rises, since no later frame can tell them apart.
+        """
+        found = state.found & rivals.alike.any(-1)
+        return state.identity * (1 - self.swap * state.crowding) * (1 - self.mistaken * found)
 
     def coast(
         self, belief: Belief, estimate: Tensor, last: Tensor, rivals: Rivals | None

@@ -1,10 +1,23 @@
 """When a target counts as lost or found, and how far a frame is trusted for learning."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
+from gazesim.appearance.base import Assessment
 from gazesim.errors import InputError
 from gazesim.settings import Part, setting
+from gazesim.tracking.state import TrackState
+
+
+class Standing(NamedTuple):
+    """How B tracks stand after a frame. All are [B]."""
+
+    confidence: Tensor
+    lost: Tensor
+    doubted: Tensor  # lost, or may have let go of the target
+    trust: Tensor  # from 0 to 1: how far the frame may be learned from
 
 
 class LossRule(Part):
@@ -14,32 +27,37 @@ class LossRule(Part):
     find: float = setting(0.75, "It is found again near its last box if it is recognised this surely.", 0, 1)
     sure: float = setting(0.07, "Learning slows below this verdict.", 0, 1, strict=True)
     smoothing: float = setting(0.5, "The last step's share of the log confidence.", 0, 0.999)
-    jump: float = setting(0.78, "It is found anywhere else in the frame from this recognition.", 0, 1)
-    outlast: float = setting(0.55, "It is lost at a cut unless it is recognised this surely.", 0, 1)
+    jump: float = setting(0.83, "It is found anywhere else in the frame from this recognition.", 0, 1)
+    outlast: float = setting(0.72, "It is lost at a cut, and found after one, at this recognition.", 0, 1)
     doubt: float = setting(0.33, "Doubt begins at a verdict of this share of the confidence.", 0, 1)
+    lose_among: float = setting(0.1, "Among look-alikes it is lost below this, before it takes theirs.", 0, 1)
 
     def setup(self) -> None:
         if self.lose >= min(self.find, self.jump):
             raise InputError(f"LossRule's lose, {self.lose}, must be below its find and jump.")
 
-    def forward(
-        self, verdict: Tensor, recognition: Tensor, confidence: Tensor, lost: Tensor, cut: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The new confidence, lost flag and trust, from the last frame's `confidence` and `lost`; all [B]."""
+    def bar(self, doubted: int, missing: int) -> float:
+        """The recognition that a search needs, for a target in doubt and lost for so many frames.
+
+        One that vanished at a stroke was cut away from or covered, and is likely to be back. One that faded
+        has more often left, and what resembles it is then somebody else.
+        """
+        return min(self.outlast, self.jump) if missing == doubted else self.jump
+
+    def forward(self, state: TrackState, assessment: Assessment, cut: Tensor, rivalled: Tensor) -> Standing:
+        """From a frame's `assessment`, whether it is a `cut` [B], and which targets have look-alikes [B]."""
+        verdict = assessment.confidence
+        recognition = verdict if assessment.recognition is None else assessment.recognition
+        # A verdict that sinks slowly is more often a target that is changing, so doubt begins with a fall.
+        fallen = verdict < self.doubt * torch.where(state.doubted > 0, 1, state.confidence)
         # Where the target was not followed to this place, it has to be recognised.
-        verdict = torch.where(lost, recognition, verdict)
+        verdict = torch.where(state.lost, recognition, verdict)
         # A geometric mean, so that one frame without the target outweighs many with it.
-        confidence = verdict.clamp(min=1e-6).log().lerp(confidence.log(), self.smoothing).exp()
-        lost = confidence < torch.where(lost, self.find, self.lose)
+        confidence = verdict.clamp(min=1e-6).log().lerp(state.confidence.log(), self.smoothing).exp()
+        lost = confidence < torch.where(state.lost, self.find, self.lose)
         if self.lose:
             gone = cut & (recognition < self.outlast)
-            confidence, lost = torch.where(gone, confidence.clamp(max=self.lose), confidence), lost | gone
-        trust = (verdict / self.sure).clamp(max=1) * ~lost
-        return confidence, lost, trust
-
-    def doubts(self, verdict: Tensor, confidence: Tensor, doubted: Tensor) -> Tensor:
-        """Which tracks [B] may have let go, from the last frame's `confidence` and `doubted`.
-
-        A verdict that sinks slowly is more often a target that is changing, so doubt begins with a fall.
-        """
-        return (verdict < self.doubt * torch.where(doubted, 1, confidence)) | (confidence < self.doubt**2)
+            lost = lost | gone | (rivalled & (confidence < self.lose_among))
+            confidence = torch.where(gone, confidence.clamp(max=self.lose), confidence)
+        doubted = lost | fallen | (state.confidence < self.doubt**2)
+        return Standing(confidence, lost, doubted, (verdict / self.sure).clamp(max=1) * ~lost)

@@ -7,7 +7,16 @@ import torch
 from torch import Tensor
 
 from gazesim.data.frames import Frames
-from gazesim.geometry import POSE_SIZE, cell_centres, cell_grid, iou, to_boxes, to_frame, to_poses
+from gazesim.geometry import (
+    POSE_SIZE,
+    cell_centres,
+    cell_grid,
+    containment,
+    iou,
+    to_boxes,
+    to_frame,
+    to_poses,
+)
 from gazesim.records import put_rows, take_rows
 from gazesim.settings import Part, setting
 from gazesim.tracking.noise import Noise
@@ -21,32 +30,40 @@ class Recovery(Part):
     """Searches the whole frame for each target that is lost or in doubt."""
 
     every: int = setting(3, "Frames between searches for a lost target, after one on each of as many.", 1)
-    leap: float = setting(0.85, "A target that is not lost moves only if recognised this surely.", 0, 1)
-    below: float = setting(0.05, "It is sought far away only below this confidence.", 0, 1)
+    below: float = setting(0.05, "A target that is not lost is sought far away below this confidence.", 0, 1)
     patience: int = setting(90, "A target that has been missing for this many frames, or is only in doubt,")
     slowdown: int = setting(4, "is sought this many times less often.", 1)
     first_every: int = setting(2, "One search in this many uses the first frame's template.", 2)
     spacing: float = setting(0.55, "The spacing of a sweep's windows, as a share of their size.", 0.1, 1)
-    windows: int = setting(48, "Windows in one search. A larger frame takes several, nearest first.", 1, 4096)
+    windows: int = setting(96, "Windows in one search. A larger frame takes several, nearest first.", 1, 4096)
     nearby: int = setting(9, "Windows in the first searches, which look for a target that leapt.", 1, 4096)
-    candidates: int = setting(3, "The best places of a sweep that get a trial step.", 1, 64)
-    scale_step: float = setting(0.2, "Each is also tried this much smaller and larger, in log size.")
-    taken: float = setting(0.3, "A place that overlaps another track by this much is taken.", 0, 1)
+    candidates: int = setting(4, "The best places of a sweep that get a trial step.", 1, 64)
+    scale_step: float = setting(0.3, "Each is also tried this much smaller and larger, in log size.")
+    promising: float = setting(0.4, "A trial that is recognised this surely is repeated from its end,", 0, 1)
+    trials: int = setting(3, "up to this many times in all.", 1, 16)
+    distinct: float = setting(0.3, "Places of a sweep that overlap by more than this are one.", 0, 1)
+    taken: float = setting(0.5, "A place is taken if this much of it or of a track lies in the other.", 0, 1)
 
-    def forward(self, engine: "Engine", state: TrackState, frames: Frames, noise: Noise) -> TrackState:
-        """`state`, with each such target moved to where it is recognised, if anywhere."""
+    def forward(
+        self, engine: "Engine", state: TrackState, frames: Frames, noise: Noise, rivalled: Tensor
+    ) -> TrackState:
+        """`state`, with each such target moved to where it is recognised, if anywhere.
+
+        One that has look-alikes (`rivalled` [B]) would be recognised in any of them, so it waits until lost.
+        """
         if not engine.loss.lose:
             return state
-        for row in (state.active * state.doubted).nonzero():
+        for row in (state.active * state.doubted * (state.lost | ~rivalled)).nonzero():
             doubted, missing = int(state.doubted[row]), int(state.missing[row])
-            seeker = take_rows(state, row)
             if doubted <= self.every:
+                seeker = take_rows(state, row)
                 poses = self._sweep(engine, seeker, frames.take(row), 0, self.nearby)
             else:
                 period = self.every * (1 if 0 < missing <= self.patience else self.slowdown)
                 attempt, wait = divmod(doubted - 2 * self.every, period)
                 if wait or (not missing and state.confidence[row] >= self.below):
                     continue
+                seeker = take_rows(state, row)
                 firsts, phase = divmod(attempt, self.first_every)
                 sweep = attempt - firsts
                 if phase == self.first_every - 1:
@@ -86,7 +103,7 @@ class Recovery(Part):
         poses[:, :2] = to_frame(cell_grid(values.shape[-1], pose.device)[cells, None], region)[:, 0]
         poses = poses[scores.argsort(descending=True, stable=True)]
         boxes = to_boxes(poses)
-        return poses[~(iou(boxes[:, None], boxes) > self.taken).tril(-1).any(-1)]
+        return poses[~(iou(boxes[:, None], boxes) > self.distinct).tril(-1).any(-1)]
 
     def _try(
         self,
@@ -102,18 +119,24 @@ class Recovery(Part):
         others = state.box[state.followed & (frames.start == frames.start[row])]
 
         def is_free(poses: Tensor) -> Tensor:
-            return (iou(to_boxes(poses)[:, None], others) <= self.taken).all(-1)
+            return (containment(to_boxes(poses)[:, None], others) <= self.taken).all(-1)
 
         poses = poses[is_free(poses)][: self.candidates]
         if not len(poses):
             return state
         scales = poses.new_tensor([[0, 0, side, side, 0] for side in (0, -1, 1)]) * self.scale_step
         poses = (poses[:, None] + scales).flatten(0, 1)
-        copies = row.expand(len(poses))
-        trial = engine.placed(take_rows(seeker, torch.zeros_like(copies)), poses)
-        _, info = engine.step(trial, frames.take(copies), take_rows(noise, copies))
-        confidence, best = (info.recognition * is_free(info.pose)).max(0, keepdim=True)
-        if confidence < (engine.loss.jump if state.lost[row] else max(engine.loss.jump, self.leap)):
+        needed = engine.loss.bar(int(state.doubted[row]), int(state.missing[row]))
+        for _ in range(self.trials):
+            copies = row.expand(len(poses))
+            trial = engine.placed(take_rows(seeker, torch.zeros_like(copies)), poses)
+            _, info = engine.step(trial, frames.take(copies), take_rows(noise, copies))
+            recognition = info.recognition * is_free(info.pose)
+            confidence, best = recognition.max(0, keepdim=True)
+            poses = info.pose[recognition >= self.promising]
+            if confidence >= needed or not len(poses):
+                break
+        if confidence < needed:
             return state
         pose, doubted = info.pose[best], state.doubted[row]
         velocity = (pose[:, :2] - state.last_sure[row]) / doubted if doubted <= self.every else None

@@ -21,18 +21,24 @@ class TrackState(NamedTuple):
     estimate: Tensor  # [B, 7]: pose and velocity
     box: Tensor  # [B, 4]
     gaze: Tensor  # [B, 2], in frame pixels
-    confidence: Tensor  # [B]
+    confidence: Tensor  # [B]: that the box is on something that looks like the target
+    identity: Tensor  # [B]: that this is not one of its look-alikes
     missing: Tensor  # [B]: for how many frames the target has been lost
     doubted: Tensor  # [B]: for how many frames it has been lost or in doubt
     last_sure: Tensor  # [B, 2]: its centre before those
     found: Tensor  # [B]: it was found again on this frame
-    crowded: Tensor  # [B]: it is close to a look-alike
+    crowding: Tensor  # [B]: from 0 in the clear to 1 on top of a look-alike
     active: Tensor  # [B]
 
     @property
     def lost(self) -> Tensor:
         """Which targets [B] are lost."""
         return self.missing > 0
+
+    @property
+    def crowded(self) -> Tensor:
+        """Which targets [B] are close to a look-alike."""
+        return self.crowding > 0
 
     @property
     def followed(self) -> Tensor:

@@ -107,7 +107,7 @@ class Tracker:
         centres = state.belief.particles[..., :2]
         result = TrackResult(
             state.box,
-            state.confidence,
+            state.confidence * state.identity,
             state.lost,
             state.gaze,
             state.active,
@@ -135,8 +135,9 @@ class Tracker:
             state = state._replace(policy=engine.policy.maintain(state.policy, number))
             noise = self._noise.draw(self._targets, number)
             step = self._glance if self.frame % engine.fixate_every else self._step
-            state, info = step(state, frames, noise, engine.rivals(state, frames))
-            state = engine.maintain(state, frames, noise, number)
+            rivals = engine.rivals(state, frames)
+            state, info = step(state, frames, noise, rivals)
+            state = engine.maintain(state, frames, noise, rivals, number)
         self._state, self.info, self.frame, self._lacking = state, info, number, set()
         return self.result
 
