@@ -59,7 +59,7 @@ def deaf_to(cue: int) -> CorrelationModel:
     model = CorrelationModel()
     own, columns = model.confidence, [cue, cue + len(model.confidence.first_usual)]
     own.bias += own.weight[:, columns].sum(-1) * own.first_usual[cue]
-    own.weight[:, columns] = 0
+    own.weight[:, cue :: len(own.first_usual)] = 0
     return model
 
 

@@ -13,6 +13,7 @@ from torch.nn.functional import normalize, pad
 from benchmarks.harness import in_parallel
 from benchmarks.runs import CUT_START, Run, cut_away
 from gazesim.appearance.base import Evidence
+from gazesim.appearance.confidence import terms
 from gazesim.appearance.correlation import CorrelationModel, CorrelationTemplate, Findings
 from gazesim.data.frames import Frames, as_frame
 from gazesim.geometry import iou, to_boxes
@@ -71,7 +72,7 @@ class Teacher(CorrelationModel):
         overlap = iou(box, truth).nan_to_num(0)
         start = truth[:, :2] - box[:, :2]
         shift = torch.cat([start, start + truth[:, 2:] - box[:, 2:]], -1) / box[:, 2:].repeat(1, 2)
-        inputs = torch.cat([found.cues, template.usual], -1)
+        inputs = terms(found.cues, template.usual)
         marks = torch.full((len(box),), KINDS.index(self.kind)), torch.full((len(box),), sought)
         example = Examples(found.maps.half(), inputs, shift.nan_to_num(0), overlap, *marks)
         # A search tries many places, most of them wrong.

@@ -27,6 +27,9 @@ def groups_of(examples: Examples) -> tuple[Groups, Groups]:
     """The examples of following and of recognition, in groups that each carry a fixed share of the loss."""
     right, wrong, sought = examples.overlap > 0.4, examples.overlap < 0.1, examples.sought
     real, puppet, misled, cut, swapped = (~sought & (examples.kind == at) for at in range(len(KINDS)))
+    # The first frame after a swap decides whether the newcomer is learned. It is unlike the frame before.
+    cues, usual, _ = examples.inputs.chunk(3, -1)
+    abrupt = cues[:, 3] < usual[:, 3] / 2
     # The wrong boxes' share is such that about one right box in thirty is doubted.
     followed = {
         "followed": (right & (real | cut), 0.68),
@@ -35,7 +38,8 @@ def groups_of(examples: Examples) -> tuple[Groups, Groups]:
         "strayed, puppets": (wrong & puppet, 0.025),
         "misled": (wrong & misled, 0.01),
         "cut": (wrong & cut, 0.015),
-        "swapped": (wrong & swapped, 0.07),
+        "swapped": (wrong & swapped, 0.1),
+        "just swapped": (wrong & swapped & abrupt, 0.08),
     }
     proposed = {
         "found": (right & sought, 0.4),
@@ -60,9 +64,9 @@ def regress(inputs: Tensor, right: Tensor, groups: Groups, strength: float = 250
 def fit(examples: Examples, first_usual: Tensor) -> dict[str, Tensor]:
     """The tensors of the confidence's file."""
     right, (followed, proposed) = examples.overlap > 0.4, groups_of(examples)
-    untaught = (torch.arange(len(first_usual)) >= TAUGHT).repeat(2)
+    untaught = (torch.arange(len(first_usual)) >= TAUGHT).repeat(3)
     # What the network usually expects says how clear the target is, and not which one it is.
-    untaught[-1] = False
+    untaught[2 * len(first_usual) - 1] = False
     models = regress(examples.inputs, right, followed), regress(examples.inputs * untaught, right, proposed)
     weight, bias = map(torch.cat, zip(*models, strict=True))
     return {"weight": weight, "bias": bias, "first_usual": first_usual}

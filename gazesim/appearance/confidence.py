@@ -11,8 +11,16 @@ from gazesim.settings import Part, setting, weights
 KIND = "confidence"
 
 
+def terms(cues: Tensor, usual: Tensor) -> Tensor:
+    """The cues [B, C], their `usual` means on trusted frames, and the squares of their falls below those.
+
+    The squares let a large fall count, even for a target whose usual values show that it is easy to follow.
+    """
+    return torch.cat([cues, usual, (usual - cues).relu().square()], -1)
+
+
 class Confidence(Part):
-    """sigmoid(w . [cues, usual] + b), where `usual` is the mean of this target's cues on trusted frames.
+    """sigmoid(w . terms + b).
 
     There are two sets of weights. One is for a box that was followed to its place. The other is for a box
     that has to be recognised, and reads only the cues that the tracker cannot teach.
@@ -29,4 +37,4 @@ class Confidence(Part):
 
     def forward(self, cues: Tensor, usual: Tensor) -> Tensor:
         """The probabilities [B, 2] of a followed box and of one to recognise."""
-        return nn.functional.linear(torch.cat([cues, usual], -1), self.weight, self.bias).sigmoid()
+        return nn.functional.linear(terms(cues, usual), self.weight, self.bias).sigmoid()

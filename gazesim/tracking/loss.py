@@ -52,8 +52,9 @@ class LossRule(Part):
         fallen = verdict < self.doubt * torch.where(state.doubted > 0, 1, state.confidence)
         # Where the target was not followed to this place, it has to be recognised.
         verdict = torch.where(state.lost, recognition, verdict)
-        # A geometric mean, so that one frame without the target outweighs many with it.
+        # A geometric mean, so that one frame without the target outweighs many with it. A fall shows at once.
         confidence = verdict.clamp(min=1e-6).log().lerp(state.confidence.log(), self.smoothing).exp()
+        confidence = torch.where(fallen & (state.doubted == 0), confidence.minimum(verdict), confidence)
         lost = confidence < torch.where(state.lost, self.find, self.lose)
         if self.lose:
             gone = cut & (recognition < self.outlast)

@@ -77,6 +77,7 @@ def repainted():
     for _ in range(30):
         evidence = look(template, frames)
         template = MODEL.adapt(template, evidence, MODEL.assess(template, frames, evidence), torch.ones(1))
+        template = MODEL.maintain(template, frames, POSE, torch.tensor([False]), MODEL.periphery.every)
     return frames, template
 
 

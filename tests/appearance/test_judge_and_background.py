@@ -24,7 +24,8 @@ def test_the_judge_learns_negatives_only():
     assert torch.equal(refit.positives, JUDGE.positives) and not torch.equal(refit.weight, JUDGE.weight)
     assert torch.equal(refit.negatives[:, 0], JUDGE.negatives[:, 0])
     assert MODEL.judge(refit, channels(elsewhere), torch.zeros(1, 2), REACH) < 0
-    assert MODEL.maintain(TEMPLATE, elsewhere, POSE, torch.tensor([False]), MODEL.judge.every) is TEMPLATE
+    doubted = MODEL.maintain(TEMPLATE, elsewhere, POSE, torch.tensor([False]), MODEL.judge.every)
+    assert doubted.original is TEMPLATE.original
 
 
 def test_the_background_is_known_through_a_pan_and_a_newcomer_is_not_part_of_it():
