@@ -51,9 +51,9 @@ class LossRule(Part):
         # A verdict that sinks slowly is more often a target that is changing, so doubt begins with a fall.
         fallen = verdict < self.doubt * torch.where(state.doubted > 0, 1, state.confidence)
         # Where the target was not followed to this place, it has to be recognised.
-        verdict = torch.where(state.lost, recognition, verdict)
+        verdict = torch.where(state.lost, recognition, verdict).clamp(min=1e-6)
         # A geometric mean, so that one frame without the target outweighs many with it. A fall shows at once.
-        confidence = verdict.clamp(min=1e-6).log().lerp(state.confidence.log(), self.smoothing).exp()
+        confidence = verdict.log().lerp(state.confidence.log(), self.smoothing).exp()
         confidence = torch.where(fallen & (state.doubted == 0), confidence.minimum(verdict), confidence)
         lost = confidence < torch.where(state.lost, self.find, self.lose)
         if self.lose:

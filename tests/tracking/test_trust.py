@@ -85,7 +85,7 @@ def test_the_box_follows_a_target_that_grows_on_one_side():
 
 def test_a_box_on_a_blank_first_frame_is_lost_and_stays_so():
     results = run([0 * GROUND] + [GROUND] * 10, [100, 80, 40, 40])
-    assert all(result.lost for result in results[2:])
+    assert all(result.lost and result.confidence < 0.01 for result in results[2:])
 
 
 def test_look_alikes_say_when_they_meet():
