@@ -27,8 +27,8 @@ class LossRule(Part):
     find: float = setting(0.75, "It is found again near its last box if it is recognised this surely.", 0, 1)
     sure: float = setting(0.07, "Learning slows below this verdict.", 0, 1, strict=True)
     smoothing: float = setting(0.5, "The last step's share of the log confidence.", 0, 0.999)
-    jump: float = setting(0.83, "It is found anywhere else in the frame from this recognition.", 0, 1)
-    outlast: float = setting(0.72, "It is lost at a cut, and found after one, at this recognition.", 0, 1)
+    jump: float = setting(0.83, "The recognition that finds it anywhere else in the frame.", 0, 1)
+    outlast: float = setting(0.72, "The same at a cut, and after a sudden loss or a leap.", 0, 1)
     doubt: float = setting(0.33, "Doubt begins at a verdict of this share of the confidence.", 0, 1)
     lose_among: float = setting(0.1, "Among look-alikes it is lost below this, before it takes theirs.", 0, 1)
 
@@ -39,10 +39,10 @@ class LossRule(Part):
     def bar(self, doubted: int, missing: int) -> float:
         """The recognition that a search needs, for a target in doubt and lost for so many frames.
 
-        One that vanished at a stroke was cut away from or covered, and is likely to be back. One that faded
-        has more often left, and what resembles it is then somebody else.
+        One that leapt or vanished at a stroke is likely to be near, or to be back. One that faded has more
+        often left, and what resembles it is then somebody else.
         """
-        return min(self.outlast, self.jump) if missing == doubted else self.jump
+        return min(self.outlast, self.jump) if missing in (0, doubted) else self.jump
 
     def forward(self, state: TrackState, assessment: Assessment, cut: Tensor, rivalled: Tensor) -> Standing:
         """From a frame's `assessment`, whether it is a `cut` [B], and which targets have look-alikes [B]."""
