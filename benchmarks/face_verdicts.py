@@ -23,8 +23,10 @@ from gazesim.faces.clips import FaceClip, FaceReader, NoFaceError
 from gazesim.faces.deciding.calibration import Calibration
 from gazesim.faces.deciding.gallery import Gallery
 from gazesim.faces.deciding.identifier import Identifier
+from gazesim.faces.deciding.rule import choose_rule
+from gazesim.faces.deciding.scorer import SCORES
 from gazesim.faces.deciding.verifier import Verifier
-from gazesim.faces.descriptors import FALSE_ACCEPT_RATE, PRESETS, Descriptor
+from gazesim.faces.descriptors import FALSE_ACCEPT_RATE, PRESETS, Descriptor, Signature
 from gazesim.faces.reading.stills import describe_with_pose
 from gazesim.metrics import roc
 from gazesim.similarity import Clips
@@ -65,23 +67,27 @@ def errors(case: str, method: str, accepted: Tensor, same: Tensor, **notes: floa
     return Row(case, method, rejects, "% false rejects", notes={"% false accepts": accepts, **notes})
 
 
-def without_set_up(data: Pointing, descriptor: Descriptor, clips: Clips) -> Row:
-    scores = -torch.cdist(clips.means, clips.means)[data.pairs[:, 0], data.pairs[:, 1]]
+def without_set_up(data: Pointing, reader: FaceReader, clips: Clips, score: str | None = None) -> Row:
+    rule = choose_rule(reader, None, None, score)
+    scores = rule.scorer.score_pairs(clips.to(reader.device), data.pairs).cpu()
     fitted = float(scores[~data.same].quantile(1 - FALSE_ACCEPT_RATE))
-    notes = {"threshold that fits": fitted, "log spread": float((-scores[~data.same]).log().std())}
-    return errors(
-        "Pointing'04, no set-up", descriptor.name, scores >= descriptor.threshold, data.same, **notes
-    )
+    notes = {
+        "% EER": 100 * roc(scores, data.same).eer,
+        "threshold that accepts 0.5%": fitted,
+        "% false rejects there": 100 * float((scores[data.same] < fitted).float().mean()),
+    }
+    method = score or reader.descriptor.name
+    return errors("Pointing'04, no set-up", method, scores >= rule.threshold(), data.same, **notes)
 
 
-def calibrated(data: Pointing, clips: Clips) -> Iterator[Row]:
+def calibrated(data: Pointing, clips: Clips, signature: Signature) -> Iterator[Row]:
     """Each fold's pairs under a calibration on the other folds' people."""
     for far in (0.01, 0.001):
         results = []
         for fold in data.fold.unique():
             known, tested = data.fold != fold, (data.fold[data.pairs] == fold).all(-1)
             calibration = Calibration.fit(
-                clips.select(known), list(map(str, data.person[known].tolist())), far
+                clips.select(known), list(map(str, data.person[known].tolist())), far, signature
             )
             scores = calibration.score_pairs(clips, data.pairs[tested])
             results.append((scores, scores >= calibration.threshold, data.same[tested]))
@@ -169,14 +175,14 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
     for name in PRESETS:
         descriptor = Descriptor.preset(name).to(options.device)
         clips, pose = data.describe(descriptor)
-        yield without_set_up(data, descriptor, clips)
+        reader = FaceReader(descriptor, verifier.reader.faces)
         if name == "dlib":
-            yield from calibrated(data, clips)
-            yield identified(data, clips, verifier.reader)
+            yield from (without_set_up(data, reader, clips, score) for score in SCORES)
+            yield from calibrated(data, clips, reader.signature)
+            yield identified(data, clips, reader)
         else:
-            yield grid_verdicts(
-                f"as filmed, {name}", Verifier(reader=FaceReader(descriptor, verifier.reader.faces)), paths
-            )
+            yield without_set_up(data, reader, clips)
+            yield grid_verdicts(f"as filmed, {name}", Verifier(reader=reader), paths)
     for column, angle in enumerate(("yaw", "pitch")):
         true, found = data.pose[:, column], pose[:, column].numpy()
         notes = {"correlation": np.corrcoef(true, found)[0, 1]}

@@ -3,3 +3,6 @@ defaults:
   - tracking
   - face_tracker
   - descriptor: dlib
+  - _self_
+
+score: null # the best; or distance, normalised, mbgs, svm_minus or stacked

@@ -15,6 +15,7 @@ from gazesim.faces.clips import FaceClip, FaceReader
 from gazesim.faces.descriptors import Descriptor
 from gazesim.faces.detection import Detections, FaceDetector
 from gazesim.faces.reading.alignment import FRONTAL
+from gazesim.faces.reading.screen import BARE
 from gazesim.faces.reading.tracks import FaceTracker
 from gazesim.geometry import iou
 
@@ -56,6 +57,9 @@ class PuppetDetector(FaceDetector):
         boxes = found[best]
         landmarks = boxes[:, None, :2] + boxes[:, None, 2:] * (boxes.new_tensor(FRONTAL) + 0.5)
         return Detections(boxes, landmarks, (overlap > 0.2).float())
+
+    def screened(self, frame, windows):
+        return torch.full((len(windows),), BARE, device=windows.device)
 
     def _squares(self, frame):
         parts = ndimage.find_objects(ndimage.label(frame[..., 0].cpu().numpy() > 170)[0])

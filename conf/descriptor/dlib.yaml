@@ -1,3 +1,3 @@
 _target_: gazesim.faces.descriptors.Descriptor.preset
 name: dlib
-threshold: null # the descriptor's own
+threshold: null # none, so that clips are judged against the background

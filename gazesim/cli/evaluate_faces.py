@@ -1,6 +1,7 @@
 """`gazesim evaluate faces`."""
 
 from argparse import ArgumentParser
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ import torch
 from omegaconf import OmegaConf
 
 from gazesim.cli.console import notice, print_table, progress
+from gazesim.cli.faces import add_groups_argument, report_groups
 from gazesim.cli.job import Job, add_output_arguments
 from gazesim.data.face_sets import open_face_set
-from gazesim.data.face_sets.pairs import FaceSet
+from gazesim.data.face_sets.pairs import FaceSet, Pair
 from gazesim.errors import InputError
 from gazesim.evaluation.distributed import is_main, own_device
 from gazesim.evaluation.face_folds import clip_images
@@ -20,6 +22,7 @@ from gazesim.evaluation.face_metrics import face_metrics, score_correlations
 from gazesim.evaluation.face_motion import rank_changes, rank_correlations
 from gazesim.evaluation.faces import METHODS, PAPER_METHODS, FaceScores, evaluate_faces
 from gazesim.faces.descriptors import Descriptor
+from gazesim.faces.groups import Groups, errors_by_group, read_groups
 from gazesim.files.store import write_json
 from gazesim.files.tables import write_table
 from gazesim.metrics import roc
@@ -37,13 +40,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--images", action="store_true", help="describe the images even if descriptors are stored"
     )
+    add_groups_argument(parser)
     add_output_arguments(parser)
 
 
 def run(job: Job) -> None:
     dataset, device = open_face_set(job.arguments.dataset), own_device(job.device)
     settings, methods = job.build("settings"), _names(job.config.methods) or list(METHODS)
-    results = {}
+    results, groups = (
+        {},
+        job.arguments.groups and read_groups(job.arguments.groups, _people(dataset, dataset.pairs)),
+    )
     for place, (name, source) in enumerate(_sources(job, dataset, device).items()):
         shown = partial(progress, description=name) if is_main() else iter
         own = methods if place == 0 else [method for method in methods if method in PAPER_METHODS]
@@ -51,6 +58,20 @@ def run(job: Job) -> None:
             results[name] = evaluate_faces(dataset, source, own, settings, device, shown)
     if is_main():
         _report(results, dataset, job)
+        if groups:
+            _report_groups(next(iter(results.values())), dataset, groups, job.out)
+        print(f"The results are in {job.out}")
+
+
+def _people(dataset: FaceSet, pairs: Sequence[Pair]) -> list[str]:
+    return [dataset.person(clip) for pair in pairs for clip in (pair.first, pair.second)]
+
+
+def _report_groups(result: FaceScores, dataset: FaceSet, groups: Groups, out: Path) -> None:
+    people, same = _people(dataset, result.pairs), torch.tensor([pair.same for pair in result.pairs])
+    pairs, methods = torch.arange(len(people)).view(-1, 2), sorted(result.accepted, key="default".__ne__)
+    errors = {name: errors_by_group(groups, people, pairs, same, result.accepted[name]) for name in methods}
+    report_groups(out / "groups.csv", errors)
 
 
 def _names(value: Any) -> list[str]:
@@ -127,7 +148,6 @@ def _report(results: dict[str, FaceScores], dataset: FaceSet, job: Job) -> None:
     for reason in dict.fromkeys(results[first].skipped.values()):
         left_out = [method for method, own in results[first].skipped.items() if own == reason]
         notice(f"Left out {', '.join(left_out)}: {reason}.")
-    print(f"The results are in {out}")
 
 
 def _report_moved(results: dict[str, FaceScores], dataset: FaceSet, out: Path) -> dict[str, Any]:

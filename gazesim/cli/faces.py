@@ -1,17 +1,46 @@
 """What the face commands share."""
 
 from argparse import ArgumentParser
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from gazesim.cli.console import notice
+from gazesim.cli.console import notice, print_table
 from gazesim.cli.job import Job
 from gazesim.faces.clips import FaceClip, FaceReader
+from gazesim.faces.deciding.strangers import DEFAULT_RATE
+from gazesim.faces.groups import COLUMNS, Errors
+from gazesim.files.tables import write_table
 
 
-def add_calibration_argument(parser: ArgumentParser) -> None:
-    """The argument of the commands that can use a calibration."""
+def add_verdict_arguments(parser: ArgumentParser) -> None:
+    """The arguments of the commands that give verdicts."""
     parser.add_argument("--calibration", type=Path, metavar="FILE", help="a file from `gazesim calibrate`")
+    add_rate_argument(parser)
+
+
+def add_rate_argument(parser: ArgumentParser) -> None:
+    """The false-accept rate."""
+    parser.add_argument(
+        "--far",
+        type=float,
+        metavar="RATE",
+        help=f"the share of strangers who may pass (default: {DEFAULT_RATE})",
+    )
+
+
+def add_groups_argument(parser: ArgumentParser) -> None:
+    """The argument of the commands that measure errors."""
+    parser.add_argument(
+        "--groups", type=Path, metavar="FILE", help="a table person,group, for errors by group"
+    )
+
+
+def report_groups(path: Path, errors: Mapping[str, Errors]) -> None:
+    """Write each method's `errors` by group, and print the first's."""
+    rows = [[method, group, *own.values()] for method in errors for group, own in errors[method].items()]
+    write_table(path, ["method", *COLUMNS], rows)
+    shown = [["" if cell is None else cell for cell in row[1:]] for row in rows if row[0] == rows[0][0]]
+    print_table(COLUMNS, shown, f"Errors within each group: {next(iter(errors))}")
 
 
 def add_gallery_argument(parser: ArgumentParser) -> None:

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(job: Job) -> None:
-    names, clips, roster, signature = Gallery(job.arguments.gallery).load()
-    faces = roster.owners.bincount(minlength=len(names)).tolist()
-    print_table(["Name", "Clips", "Faces"], zip(names, clips, faces, strict=True))
+    names, clips, faces, signature = Gallery(job.arguments.gallery).load()
+    counts = faces.people.bincount(minlength=len(names)).tolist()
+    print_table(["Name", "Clips", "Faces"], zip(names, clips, counts, strict=True))
     print(f"{len(names)} enrolled, with descriptor={signature.name}.")

@@ -2,19 +2,18 @@
 
 from argparse import ArgumentParser
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from gazesim.cli.console import notice, print_table, progress
-from gazesim.cli.faces import add_calibration_argument, add_gallery_argument, build_reader
+from gazesim.cli.faces import add_gallery_argument, add_verdict_arguments, build_reader
 from gazesim.cli.job import Job, add_output_arguments
 from gazesim.data.video import Video, VideoFrame
 from gazesim.data.video.writer import write_video
-from gazesim.faces.deciding.identifier import Appearances, Identifier, Identity
+from gazesim.faces.deciding.identifier import Identifier, Identity, NamedFrame, appearances
 from gazesim.files.tables import table_writer, write_table
 from gazesim.plotting.canvas import Canvas, colour_of
-from gazesim.threads import in_background
+from gazesim.threads import in_background, prefetch
 
 IDENTITIES = ("video", "frame", "time", "target", "name", "score", "x", "y", "w", "h")
 APPEARANCES = ("video", "name", "start", "end")
@@ -26,55 +25,58 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "videos", type=Path, nargs="+", metavar="VIDEO", help="videos, folders of frames or photographs"
     )
-    add_calibration_argument(parser)
+    add_verdict_arguments(parser)
     parser.add_argument("--no-overlay", action="store_true", help="write no labelled video")
     add_output_arguments(parser)
 
 
 def run(job: Job) -> None:
     videos = [Video(path) for path in job.arguments.videos]
-    identifier = Identifier(job.arguments.gallery, job.arguments.calibration, build_reader(job))
-    appearances = []
+    arguments, reader, ranges = job.arguments, build_reader(job), []
+    identifier = Identifier(arguments.gallery, arguments.calibration, reader, arguments.far, job.config.score)
     with table_writer(job.out / "identities.csv", IDENTITIES) as write_rows:
         for number, video in enumerate(videos):
-            # The number keeps apart videos of one name from different folders.
-            name = "labelled.mp4" if len(videos) == 1 else f"labelled-{number}-{video.path.stem[:50]}.mp4"
-            overlay = None if job.arguments.no_overlay else job.out / name
-            ranges = _identify(identifier, video, write_rows, overlay)
-            appearances += [
-                (str(video.path), who, round(start, 3), round(end, 3)) for who, start, end in ranges
-            ]
-    write_table(job.out / "appearances.csv", APPEARANCES, appearances)
-    print_table([heading.title() for heading in APPEARANCES], appearances)
+            shown = partial(progress, description=video.path.name, total=video.expected_frames)
+            frames = identifier.review(video, shown)
+            write_rows(_row(video, frame, face) for frame in frames for face in frame.faces)
+            for name, start, end in appearances(frames, 1 / video.rate):
+                ranges.append((str(video.path), name, round(start, 3), round(end, 3)))
+            _report(video, frames)
+            if not arguments.no_overlay:
+                # The number keeps apart videos of one name from different folders.
+                file = "labelled.mp4" if len(videos) == 1 else f"labelled-{number}-{video.path.stem[:50]}.mp4"
+                _label(video, frames, job.out / file)
+    write_table(job.out / "appearances.csv", APPEARANCES, ranges)
+    print_table([heading.title() for heading in APPEARANCES], ranges)
     print(
         f"Threshold {identifier.threshold:.3f} for {len(identifier.names)} enrolled. Results are in {job.out}"
     )
 
 
-def _identify(
-    identifier: Identifier, video: Video, write_rows: Callable[..., object], overlay: Path | None
-) -> list[tuple[str, float, float]]:
-    appearances, judged = Appearances(), dict[int, bool]()
-    with ExitStack() as stack:
-        if overlay:
-            write = stack.enter_context(write_video(overlay, video.rate, sound_from=video.path))
-            draw = stack.enter_context(in_background(partial(_draw, write)))
-        for frame, faces in progress(identifier.run(video), video.path.name, video.expected_frames):
-            write_rows(_row(video, frame, face) for face in faces)
-            appearances.add(faces, frame.time, 1 / video.rate)
-            judged.update({face.target: judged.get(face.target) or face.score is not None for face in faces})
-            if overlay:
-                draw(frame, faces)
+def _report(video: Video, frames: list[NamedFrame]) -> None:
+    faces = [face for frame in frames for face in frame.faces]
+    tracks, judged = (
+        {face.target for face in faces},
+        {face.target for face in faces if face.score is not None},
+    )
     if video.damage:
         notice(video.damage)
-    if not judged:
+    if not tracks:
         notice(f"{video.path}: no face was found.")
-    elif unclear := sum(not clear for clear in judged.values()):
-        notice(f"{video.path}: {unclear} of {len(judged)} face tracks were too small or blurred to judge.")
-    return appearances.ranges()
+    elif unclear := len(tracks - judged):
+        notice(f"{video.path}: {unclear} of {len(tracks)} face tracks were too small, blurred or covered.")
 
 
-def _row(video: Video, frame: VideoFrame, face: Identity) -> list[object]:
+def _label(video: Video, frames: list[NamedFrame], path: Path) -> None:
+    with (
+        write_video(path, video.rate, video.path, video.pixel_aspect) as write,
+        in_background(partial(_draw, write)) as draw,
+    ):
+        for frame, named in zip(progress(prefetch(video), path.name, len(frames)), frames, strict=False):
+            draw(frame, named.faces)
+
+
+def _row(video: Video, frame: NamedFrame, face: Identity) -> list[object]:
     score = "" if face.score is None else round(face.score, 4)
     box = (round(value, 2) for value in face.box)
     return [str(video.path), frame.index, round(frame.time, 6), face.target, face.name or "", score, *box]

@@ -74,7 +74,9 @@ def _driver(job: Job, video: Video, first: VideoFrame, stop: int | None) -> Driv
     if arguments.init == "faces":
         from gazesim.cli.track_faces import FaceDriver  # The detector is slow to import.
 
-        return FaceDriver(job.build("faces", tracker=tracker))
+        faces = job.build("faces", tracker=tracker)
+        faces.reset(video.pixel_aspect)
+        return FaceDriver(faces)
     edits = read_edits(arguments.boxes) if arguments.boxes else []
     frame, boxes = first.index, [parse_box(text) for text in arguments.box]
     if arguments.init == "motion":

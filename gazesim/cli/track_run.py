@@ -110,7 +110,7 @@ class Run:
         return done
 
     def _open_overlay(self, stack: ExitStack) -> Callable[..., None]:
-        write = stack.enter_context(write_video(self.overlay, self.video.rate))
+        write = stack.enter_context(write_video(self.overlay, self.video.rate, None, self.video.pixel_aspect))
         overlay = Overlay(self.driver.names)
 
         def draw(frame: VideoFrame, *rows_and_particles: Any) -> None:

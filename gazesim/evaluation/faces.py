@@ -20,7 +20,7 @@ from gazesim.evaluation.distributed import map_shared
 from gazesim.evaluation.face_folds import Fold, describe_fold
 from gazesim.evaluation.face_motion import measure_clips
 from gazesim.faces.deciding.calibration import Calibration
-from gazesim.faces.descriptors import Descriptor
+from gazesim.faces.descriptors import Descriptor, Signature
 from gazesim.similarity import MBGS, Background, Clips, Similarity, SVMMinus, fit_stack
 
 # Scores that need no background, and so are the same in every round.
@@ -49,7 +49,7 @@ DERIVED = {
     "svm_minus_one_sided": ("svm_minus",),
 }
 # What `gazesim verify` runs after `gazesim calibrate`, and the same without MBGS and SVM-minus.
-CALIBRATED = ("default", "default_plain")
+CALIBRATED = {"default": None, "default_plain": "normalised"}
 METHODS = (*PLAIN, *WITH_BACKGROUND, *DERIVED, *CALIBRATED)
 # The rows of the paper's Table 1.
 PAPER_METHODS = (*list(PLAIN)[:6], "mbgs", "svm_minus", "stacked")
@@ -116,12 +116,14 @@ def evaluate_faces(
         def scorers(test: int) -> dict[str, Similarity]:
             return _background_scorers(folds[(test + 1) % len(folds)], wanted, settings, device)
 
-        tests = range(len(folds))
+        tests, signature = range(len(folds)), None if isinstance(source, str) else source.signature()
         plain = shared(lambda fold: _score_plain(dataset, fold, wanted, device), folds)
         rounds = [(test, other) for test in tests for other in tests if other != (test + 1) % len(folds)]
         matched = shared(lambda at: _score_fold(scorers(at[0]), folds[at[1]], device), rounds)
         scorers.cache_clear()
-        calibrated = shared(lambda test: _score_calibrated(dataset, folds, test, wanted, device), tests)
+        calibrated = shared(
+            lambda test: _score_calibrated(dataset, folds, test, wanted, signature, device), tests
+        )
 
     table = {at: plain[at[1]][0] | own for at, own in zip(rounds, matched, strict=True)}
     verdicts = {
@@ -192,7 +194,12 @@ def _score_fold(scorers: dict[str, Similarity], fold: Fold, device: torch.device
 
 
 def _score_calibrated(
-    dataset: FaceSet, folds: list[Fold], test: int, wanted: list[str], device: torch.device
+    dataset: FaceSet,
+    folds: list[Fold],
+    test: int,
+    wanted: list[str],
+    signature: Signature | None,
+    device: torch.device,
 ) -> dict[str, tuple[Tensor, Tensor]] | str:
     """The scores and verdicts of `gazesim verify`, calibrated on all folds but `test`; or why there are none.
 
@@ -204,18 +211,16 @@ def _score_calibrated(
     people = [dataset.person(name) for fold in known for name in fold.names]
     if len(set(people)) == len(people):
         return "calibration needs each clip's person, from `subject` or from names like Person/N"
-    try:
-        calibration = Calibration.fit(
-            Clips.join([fold.clips(device, CALIBRATION_FRAMES) for fold in known]), people
-        )
-    except InputError as error:
-        return str(error).rstrip(".")
-    clips, pairs = folds[test].clips(device), folds[test].pairs.to(device)
-    full, plain = calibration.score_pairs(clips, pairs).cpu(), calibration.plain_scores(clips, pairs).cpu()
-    return {
-        "default": (full, full >= calibration.threshold),
-        "default_plain": (plain, plain >= calibration.plain_threshold),
-    }
+    others = Clips.join([fold.clips(device, CALIBRATION_FRAMES) for fold in known])
+    clips, pairs, results = folds[test].clips(device), folds[test].pairs.to(device), {}
+    for name in (name for name in CALIBRATED if name in wanted):
+        try:
+            calibration = Calibration.fit(others, people, signature=signature, score=CALIBRATED[name])
+        except InputError as error:
+            return str(error).rstrip(".")
+        scores = calibration.score_pairs(clips, pairs).cpu()
+        results[name] = scores, scores >= calibration.threshold
+    return results
 
 
 def _decide(

@@ -52,7 +52,7 @@ class FaceClip:
     frames: Tensor = field(repr=False)  # [T]: the numbers of their frames
     boxes: Tensor = field(repr=False)  # [T, 4]
     thumbnails: Tensor = field(repr=False)  # uint8 [T, S, S, 3]
-    skipped: int = 0  # faces that were too small or blurred
+    skipped: int = 0  # faces that were too small, blurred or covered
     others: int = 0  # other people in the clip
     damage: str | None = None  # what could not be read
 
@@ -60,7 +60,7 @@ class FaceClip:
         """What a user should know about how the clip was read."""
         notes = [self.damage] if self.damage else []
         if self.skipped:
-            notes.append(f"{self.name}: skipped {self.skipped} faces that are too small or blurred.")
+            notes.append(f"{self.name}: skipped {self.skipped} faces that are too small, blurred or covered.")
         if self.others:
             box = ",".join(f"{value:.0f}" for value in self.boxes[0].tolist())
             notes.append(
@@ -115,7 +115,7 @@ class FaceReader:
             problems.append(video.damage)
         if views is None:
             reason = (
-                f"its faces are too small (under {MIN_WIDTH} px) or too blurred to judge"
+                f"its faces are too small (under {MIN_WIDTH} px), too blurred, covered or turned away"
                 if skipped
                 else "no face was found"
             )
@@ -140,7 +140,7 @@ class FaceReader:
 
     def _follow(self, video: Video) -> Iterator[_Look]:
         """The tracked faces of a sample of the frames."""
-        self.faces.reset()
+        self.faces.reset(video.pixel_aspect)
         step, due, taken = min(max(round(video.rate / SAMPLE_RATE), 1), MAX_STEP), 0, 0
         for frame in video.frames(step=step):
             if frame.index >= due:
@@ -171,7 +171,7 @@ class FaceReader:
         """The clear faces among `looks`, their descriptors, and the number of unclear ones."""
         views, features, waiting, skipped = [], [], [], 0
         for index, interval, pixels, sightings in looks:
-            clear = sightings.clear(pixels)
+            clear = sightings.clear(pixels, self.faces.detector)
             skipped += len(sightings.targets) - len(clear.targets)
             if not len(clear.targets):
                 continue
@@ -182,6 +182,9 @@ class FaceReader:
             small = functional.interpolate(crops, THUMBNAIL_SIDE, mode="bilinear").permute(0, 2, 3, 1)
             # Shares of the picture, so that one large photograph does not outweigh several small ones.
             prominence = interval * clear.windows[:, 2].exp() / math.hypot(*pixels.shape[:2])
+            # Whom a picture is of tends to be near its middle.
+            off_centre = clear.windows[:, :2] / clear.windows.new_tensor(pixels.shape[1::-1]) - 0.5
+            prominence = prominence * (-4 * off_centre.square().sum(-1)).exp()
             views.append(
                 _Views(clear, torch.full_like(clear.targets, index), prominence, (small * 255).byte())
             )

@@ -25,7 +25,7 @@ REACH_RATIO = 1.25
 # with the person.
 _TEXTURE: dict[str, Any] = {"size": 100, "reach": math.inf, "aligned": False}
 PRESETS: dict[str, tuple[type[nn.Module], dict[str, Any]]] = {
-    "dlib": (FaceResNet, {"size": 150, "threshold": -0.43, "reach": 0.54}),
+    "dlib": (FaceResNet, {"size": 150, "reach": 0.54}),
     "lbp": (lbp.LBP, {"threshold": -1.31, **_TEXTURE}),
     "cslbp": (lbp.CSLBP, {"threshold": -1.03, **_TEXTURE}),
     "fplbp": (lbp.FPLBP, {"threshold": -1.62, **_TEXTURE}),
@@ -38,10 +38,14 @@ class Signature(NamedTuple):
     name: str
     response: Tensor
 
+    def matches(self, other: "Signature") -> bool:
+        """Whether both are of one descriptor."""
+        own, given = self.response.cpu(), other.response.cpu()
+        return own.shape == given.shape and bool((own - given).norm() <= SIGNATURE_TOLERANCE * own.norm())
+
     def require(self, other: "Signature", owner: object) -> None:
         """Refuse to mix `owner`, which this descriptor made, with the output of `other`."""
-        own, given = self.response.cpu(), other.response.cpu()
-        if own.shape != given.shape or (own - given).norm() > SIGNATURE_TOLERANCE * own.norm():
+        if not self.matches(other):
             difference = f"descriptor={self.name}" if self.name != other.name else "other weights or settings"
             raise InputError(
                 f"{owner} was made with {difference}, and cannot be mixed with this descriptor "
@@ -56,7 +60,7 @@ class Descriptor(nn.Module):
         size, mean, std: crops are resized to `size` and standardised with one value or three.
         unit_length: whether to scale the network's output to length 1.
         threshold: the lowest score, which is minus the distance between two clips' mean vectors, that counts
-            as one person. Without it, verdicts need a calibration.
+            as one person. Without it, verdicts need a calibration or the background shipped for dlib.
         reach: the distance beyond which a face in a clip is taken for somebody else's. By default it is
             `REACH_RATIO` times the threshold's.
         aligned: false to give the network a data set's crops as they come.
@@ -89,7 +93,7 @@ class Descriptor(nn.Module):
 
     @classmethod
     def preset(cls, name: str = "dlib", threshold: float | None = None) -> "Descriptor":
-        """The descriptor `dlib`, `lbp`, `cslbp` or `fplbp`, with its own threshold unless one is given."""
+        """The descriptor `dlib`, `lbp`, `cslbp` or `fplbp`, with a `threshold` on plain distance if given."""
         if name not in PRESETS:
             raise InputError(f"Unknown descriptor {name!r}. Choose from: {', '.join(PRESETS)}.")
         network, options = PRESETS[name]

@@ -4,6 +4,7 @@ kornia's wrapper downloads in its constructor and rebuilds its anchors in Python
 drives kornia's network and decoder itself.
 """
 
+import math
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from gazesim.data.windows import cut_windows
 from gazesim.faces.reading.alignment import aligned_windows
+from gazesim.faces.reading.quality import is_clear
+from gazesim.faces.reading.screen import BARE, OTHER, Screen
 from gazesim.files.downloads import ModelFile, fetch
 from gazesim.geometry import MAX_OVERHANG, iou, squares, to_frame
 from gazesim.records import map_tensors, put_rows, take_rows
@@ -47,14 +50,18 @@ class Detections(NamedTuple):
 class FaceDetector(Part):
     """Finds the faces of a uint8 frame [H, W, 3], best first.
 
-    A search proposes boxes in a copy of the frame whose longer side is at most `search_size`, where it sees
-    faces from about 12 px. A close look at each then gives landmarks whose precision does not depend on the
-    frame's size.
+    A search proposes boxes in smaller copies of the frame, in which it sees faces from about 12 px. A close
+    look at each then gives landmarks whose precision does not depend on the frame's size. A head that lies on
+    its side or upside down gets the look that stands it upright.
     """
 
     min_score: float = setting(0.9, "The score from which a close look counts as a face.", 0, 1)
     search_size: int = setting(640, "The longer side, in pixels, of the copy that is searched.", 16, 16384)
-    coarse_scale: float = setting(0.35, "A second search at this share of the size finds close-ups.", 0.01, 1)
+    least_scale: float = setting(
+        0.5, "A large frame is shrunk no further than this, to find small faces,", 0, 1
+    )
+    largest_search: int = setting(2048, "unless the copy would be longer than this.", 16, 16384)
+    coarse_scale: float = setting(0.35, "Each further search, for larger faces, is at this share.", 0.01, 0.9)
     candidate_score: float = setting(0.5, "A search passes on only candidates above this score.", 0, 1)
     close_side: int = setting(128, "Pixels across a close look.", 64, 1024)
     close_span: float = setting(1.4, "Face heights across it.", 1, 4)
@@ -62,7 +69,7 @@ class FaceDetector(Part):
     max_tilt: float = setting(0.15, "A face tilted by more radians than this gets a second, turned look.")
 
     def setup(self) -> None:
-        self.network = _load_network()
+        self.network, self.screen = _load_network(), Screen.load()
 
     def forward(self, frame: Tensor, known: Tensor | None = None) -> Detections:
         """The faces of `frame`, apart from those at the `known` boxes [K, 4]."""
@@ -72,20 +79,34 @@ class FaceDetector(Part):
         roll = aligned_windows(faces.landmarks)[:, 4]
         tilted = ((roll.abs() > self.max_tilt) & (faces.scores > self.candidate_score)).nonzero()[:, 0]
         faces = put_rows(faces, tilted, self.look_closely(frame, faces.boxes[tilted], roll[tilted]))
+        faces = self._stood_upright(frame, faces)
         faces = take_rows(
             faces, (faces.scores >= self.min_score) & _apart(faces.boxes, known, self.same_face)
         )
         return take_rows(faces, _distinct(faces.boxes, faces.scores, self.same_face))
 
+    def screened(self, frame: Tensor, windows: Tensor) -> Tensor:
+        """What [N] aligned `windows` [N, 5] show: a `BARE` face, a `COVERED` one, or something `OTHER`."""
+        return self.screen(cut_windows(frame, windows, self.screen.side)).argmax(-1)
+
+    def can_judge(self, frame: Tensor, windows: Tensor) -> Tensor:
+        """Which [N] aligned `windows` [N, 5] show a bare face that is large and sharp enough."""
+        clear = is_clear(frame, windows)
+        return clear & (self.screened(frame, windows) == BARE) if clear.any() else clear
+
     def search(self, frame: Tensor) -> Tensor:
         """Rough boxes [N, 4] of likely faces."""
-        scale = min(1.0, self.search_size / max(frame.shape[:2]))
+        longer = max(frame.shape[:2])
+        scale = min(1.0, max(self.search_size / longer, min(self.least_scale, self.largest_search / longer)))
+        levels = [scale, scale * self.coarse_scale]
+        while levels[-1] * longer > self.search_size / 2:
+            levels.append(levels[-1] * self.coarse_scale)
         # Skipping pixels down to twice the wanted resolution spares converting a 4K frame to floats.
         skip = max(int(0.5 / scale), 1)
         image = frame[None, ::skip, ::skip].permute(0, 3, 1, 2) / 255
         extent = image.new_tensor(frame.shape[1::-1])
         found = []
-        for level in (scale, scale * self.coarse_scale):
+        for level in levels:
             height, width = (max(round(side * level), 1) for side in frame.shape[:2])
             if image.shape[2:] != (height, width):
                 image = functional.interpolate(image, (height, width), mode="bilinear", antialias=True)
@@ -128,6 +149,18 @@ class FaceDetector(Part):
             -1
         )
         return Detections(torch.cat([centre - size / 2, size], -1), to_frame(landmarks, windows), score)
+
+    def _stood_upright(self, frame: Tensor, faces: Detections) -> Detections:
+        """`faces`, where any that is no upright face has the best of three turned looks that shows one."""
+        rows = (self.screened(frame, aligned_windows(faces.landmarks)) == OTHER).nonzero()[:, 0]
+        if not len(rows):
+            return faces
+        quarters = torch.arange(1, 4, device=rows.device).repeat(len(rows))
+        turned = self.look_closely(frame, faces.boxes[rows].repeat_interleave(3, 0), quarters * math.pi / 2)
+        upright = self.screened(frame, aligned_windows(turned.landmarks)) != OTHER
+        scores, best = (turned.scores * upright).view(-1, 3).max(-1)
+        best, stands = best + 3 * torch.arange(len(rows), device=rows.device), scores >= self.min_score
+        return put_rows(faces, rows[stands], take_rows(turned, best[stands]))
 
     def _anchors(self, images: Tensor) -> Detections:
         """What each of A anchors sees in `images` [B, 3, H, W], RGB in 0..1, with leading axes [B, A]."""

@@ -10,8 +10,10 @@ import torch
 from gazesim.data.video import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_files
 from gazesim.errors import InputError
 from gazesim.faces.clips import FaceReader, Source
-from gazesim.faces.deciding.calibration import DEFAULT_FALSE_ACCEPT_RATE, Calibration, as_clips, check_people
-from gazesim.faces.deciding.thresholds import check_rate
+from gazesim.faces.deciding.calibration import Calibration, as_clips, check_people
+from gazesim.faces.deciding.scorer import check_score
+from gazesim.faces.deciding.strangers import DEFAULT_RATE, check_rate
+from gazesim.faces.groups import Groups
 from gazesim.faces.reading.grouping import spread
 
 # Clips of one person that are read, evenly spaced: a folder of a thousand frames is not a thousand sittings.
@@ -42,15 +44,18 @@ def list_clips(folder: str | Path) -> list[tuple[str, Path]]:
 
 def calibrate(
     clips: str | Path | Iterable[tuple[str, Source]],
-    far: float = DEFAULT_FALSE_ACCEPT_RATE,
+    far: float = DEFAULT_RATE,
     reader: FaceReader | None = None,
     note: Callable[[str], object] = warnings.warn,
+    score: str | None = None,
+    groups: Groups | None = None,
 ) -> Calibration:
     """Calibrate on a folder as `list_clips` reads it, or on pairs of a person's name and a clip.
 
-    A clip that cannot be used is left out, and `note` is told.
+    A clip that cannot be used is left out, and `note` is told. `score` and `groups` are `Calibration.fit`'s.
     """
     check_rate(far)
+    check_score(score or "normalised")
     listed = list_clips(clips) if isinstance(clips, str | Path) else clips
     reader = reader or FaceReader()
     people, usable = [], []
@@ -65,4 +70,4 @@ def calibrate(
         people.append(person)
         usable.append(replace(clip, thumbnails=clip.thumbnails[:0].clone()))
     check_people(len(set(people)))
-    return Calibration.fit(as_clips(usable), people, far, reader.signature)
+    return Calibration.fit(as_clips(usable), people, far, reader.signature, score, groups)

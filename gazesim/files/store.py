@@ -19,15 +19,20 @@ SHIPPED_WEIGHTS = Path(__file__).parent.parent / "weights"
 
 
 @contextmanager
-def replacing(path: str | Path) -> Iterator[Path]:
-    """A temporary path that replaces `path` when the block succeeds. Until then `path` is untouched."""
+def replacing(path: str | Path, private: bool = False) -> Iterator[Path]:
+    """A temporary path that replaces `path` when the block succeeds. Until then `path` is untouched.
+
+    A `private` file is never readable by anyone but its owner.
+    """
     path = Path(path).resolve()
     temporary = path.with_name(f".{uuid4().hex}{path.suffix}")
     try:
+        if private:
+            temporary.touch(0o600)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        if path.exists():
+        if path.exists() and not private:
             temporary.chmod(path.stat().st_mode)
         temporary.replace(path)
     finally:
@@ -47,14 +52,19 @@ def write_json(path: str | Path, content: Any) -> None:
 
 
 def save_tensors(
-    path: str | Path, kind: str, tensors: Mapping[str, Tensor], settings: Any = None, version: int = 1
+    path: str | Path,
+    kind: str,
+    tensors: Mapping[str, Tensor],
+    settings: Any = None,
+    version: int = 1,
+    private: bool = False,
 ) -> None:
     """Store `tensors` and the JSON value `settings` in that `version` of a `kind` such as "gallery"."""
     # Copies, because safetensors refuses tensors that share memory.
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     text = json.dumps(settings)
     metadata = {"kind": kind, "format": str(version), "settings": text, "crc": _checksum(own, text)}
-    with replacing(path) as temporary:
+    with replacing(path, private) as temporary:
         temporary.write_bytes(save(own, metadata))
 
 

@@ -5,6 +5,7 @@ from gazesim.similarity.base import ClipModels, LinearSimilarity, Similarity
 from gazesim.similarity.baselines import (
     CMSM,
     Cosine,
+    MeanDistance,
     MinDistance,
     MostFrontal,
     NearestPose,
@@ -13,6 +14,7 @@ from gazesim.similarity.baselines import (
 )
 from gazesim.similarity.clips import Clips
 from gazesim.similarity.matched import MBGS, SVMMinus
+from gazesim.similarity.normalised import NormalisedDistance
 from gazesim.similarity.one_shot import MultiShot, OneShotLDA, OneShotSVM
 from gazesim.similarity.stacking import Stacked, fit_stack
 
@@ -24,10 +26,12 @@ __all__ = [
     "Clips",
     "Cosine",
     "LinearSimilarity",
+    "MeanDistance",
     "MinDistance",
     "MostFrontal",
     "MultiShot",
     "NearestPose",
+    "NormalisedDistance",
     "OneShotLDA",
     "OneShotSVM",
     "Procrustes",

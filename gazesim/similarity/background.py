@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from gazesim.errors import InputError
 from gazesim.lowlevel import SHAPE_STEP, batch_size, block_size, has_fast_bfloat16, row_products
@@ -42,15 +43,23 @@ class _Sketch(NamedTuple):
 
 
 class Background:
-    """Frames [S, D] of people who are in none of the clips to compare, and optionally their pose [S, P]."""
+    """Frames [S, D] of people who are in none of the clips to compare, and optionally their pose [S, P].
 
-    def __init__(self, features: Tensor, pose: Tensor | None = None) -> None:
+    If a clip may be of one of them, `people` [S] says whose each frame is, from 0, or -1 for nobody's. Each
+    clip then leaves out the `leave_out` people who are nearest to it, or it would be held against itself.
+    """
+
+    def __init__(
+        self, features: Tensor, pose: Tensor | None = None, people: Tensor | None = None, leave_out: int = 1
+    ) -> None:
         features = as_tensor(features)
         if features.ndim != 2 or not len(features):
             raise InputError(f"A background is one or more frames [S, D], not {list(features.shape)}.")
         features = features if features.dtype == torch.float64 else features.float()
         self.features, self.pose = features, None if pose is None else as_tensor(pose).to(features)
         self.frames = Clips(features, torch.tensor([len(features)], device=features.device), self.pose)
+        self.people = torch.full_like(self.frames.owner, -1) if people is None else people
+        self.leave_out = min(leave_out, int(self.people.max()) + 1)
         self._matches: WeakKeyDictionary[Clips, dict[int, Tensor]] = WeakKeyDictionary()
 
     def __len__(self) -> int:
@@ -69,6 +78,11 @@ class Background:
                 f"The background's descriptors are {ours} in size, type and device; the clips' {theirs}."
             )
 
+    def distances(self, clips: Clips) -> Tensor:
+        """From each clip's mean [C, K] to each person's, and then to each of nobody's frames."""
+        distances = torch.cdist(clips.means, torch.cat([self._person_means, self.features[self.people < 0]]))
+        return distances.scatter(1, self._left_out(clips), torch.inf)
+
     @torch.no_grad()
     def match(self, clips: Clips, count: int = MATCHED_FRAMES) -> Tensor:
         """Each clip's matched frames [C, count]: every frame's nearest, then second nearest, without repeats.
@@ -78,17 +92,33 @@ class Background:
         self.check(clips)
         if count < 1:
             raise InputError(f"A clip must be matched to at least one background frame, not {count}.")
-        count, known = min(count, len(self)), self._matches.setdefault(clips, {})
+        sizes = self.people[self.people >= 0].bincount(minlength=1)
+        count, known = (
+            min(count, len(self) - int(sizes.topk(self.leave_out).values.sum())),
+            self._matches.setdefault(clips, {}),
+        )
         if count not in known:
             matches = clips.lengths.new_empty(len(clips), count)
-            exact = len(self) <= EXACT_UP_TO * count
+            exact, left_out = self.leave_out or len(self) <= EXACT_UP_TO * count, self._left_out(clips)
             frames = batch_size(32 * (len(self) + self.features.shape[1]), matches.device)
             with torch.autocast(matches.device.type, enabled=False):
                 for group in similar_lengths(clips.lengths, frames, extra=0 if exact else count):
                     queries = gather(clips.features, clips.padded(group)[0]).sub_(self.mean)
-                    matches[group] = (self._search_all if exact else self._search_shortlist)(queries, count)
+                    if exact:
+                        barred = (self.people == left_out[group, :, None]).any(1)
+                        matches[group] = self._search_all(queries, count, barred)
+                    else:
+                        matches[group] = self._search_shortlist(queries, count)
             known[count] = matches
         return known[count]
+
+    @cached_property
+    def _person_means(self) -> Tensor:
+        members = self.people == torch.arange(int(self.people.max()) + 1, device=self.people.device)[:, None]
+        return normalize(members.to(self.features), 1) @ self.features
+
+    def _left_out(self, clips: Clips) -> Tensor:
+        return torch.cdist(clips.means, self._person_means).topk(self.leave_out, largest=False).indices
 
     @cached_property
     def _offsets(self) -> Tensor:
@@ -110,9 +140,10 @@ class Background:
         frames = torch.cat([_project((block - self.mean).to(dtype), components) for block in blocks])
         return _Sketch(components, frames, self._offsets.to(dtype))
 
-    def _search_all(self, queries: Tensor, count: int) -> Tensor:
+    def _search_all(self, queries: Tensor, count: int, barred: Tensor) -> Tensor:
         products = row_products(queries.flatten(0, 1)[None], (self.features - self.mean)[None])
-        return _merge(products.view(*queries.shape[:2], -1) + self._offsets, count)[0]
+        offsets = self._offsets.masked_fill(barred[:, None], -torch.inf)
+        return _merge(products.view(*queries.shape[:2], -1) + offsets, count)[0]
 
     def _search_shortlist(self, queries: Tensor, count: int) -> Tensor:
         components, frames, offsets = self._sketch

@@ -28,6 +28,19 @@ class Cosine(LinearSimilarity):
         return normalize(clips.means, dim=1)
 
 
+class MeanDistance(Similarity):
+    """Minus the distance between the clips' mean descriptors."""
+
+    def sides(self, clips: Clips, pairs: Tensor) -> Tensor:
+        return -row_distances(clips.means, pairs)[:, None].expand(-1, 2)
+
+
+def row_distances(table: Tensor, pairs: Tensor) -> Tensor:
+    """The distances [P] between the `pairs` [P, 2] of rows of `table` [C, D]."""
+    blocks = pairs.split(block_size(2 * table[0].nbytes, pairs.device))
+    return torch.cat([gather(table, block).diff(dim=1).norm(dim=2)[:, 0] for block in blocks])
+
+
 class _FrameDistance(Similarity):
     """Minus the distance between one chosen frame of each clip."""
 
@@ -36,9 +49,7 @@ class _FrameDistance(Similarity):
         """The two frames [P, 2] that stand for each pair."""
 
     def sides(self, clips: Clips, pairs: Tensor) -> Tensor:
-        blocks = self.choose(clips, pairs).split(block_size(2 * clips.features[0].nbytes, pairs.device))
-        distances = torch.cat([gather(clips.features, block).diff(dim=1).norm(dim=2) for block in blocks])
-        return -distances.expand(-1, 2)
+        return -row_distances(clips.features, self.choose(clips, pairs))[:, None].expand(-1, 2)
 
 
 class MinDistance(_FrameDistance):

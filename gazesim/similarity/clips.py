@@ -22,6 +22,7 @@ class Clips:
     features: Tensor  # [T, D]
     lengths: Tensor  # frames in each clip [C]
     pose: Tensor | None = None  # yaw, pitch and roll, or any other nuisance that is zero when frontal [T, P]
+    weights: Tensor | None = None  # what each frame counts for in its clip's means [T]
 
     def __post_init__(self) -> None:
         if self.features.ndim != 2 or len(self.features) != self.lengths.sum() or (self.lengths < 1).any():
@@ -53,13 +54,9 @@ class Clips:
 
     @classmethod
     def join(cls, parts: Sequence["Clips"]) -> "Clips":
-        """The clips of all `parts`, with their pose if each part has it."""
-        poses = [part.pose for part in parts if part.pose is not None]
-        features, lengths = (
-            torch.cat([part.features for part in parts]),
-            torch.cat([part.lengths for part in parts]),
-        )
-        return cls(features, lengths, torch.cat(poses) if len(poses) == len(parts) else None)
+        """The clips of all `parts`, with their pose and weights if each part has them."""
+        columns = zip(*((own.features, own.lengths, own.pose, own.weights) for own in parts), strict=True)
+        return cls(*(None if any(part is None for part in own) else torch.cat(own) for own in columns))  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -81,7 +78,11 @@ class Clips:
 
     def average(self, values: Tensor) -> Tensor:
         """Each clip's mean [C, K] of per-frame `values` [T, K]."""
-        return torch.segment_reduce(values, "mean", lengths=self.lengths)
+        if self.weights is None:
+            return torch.segment_reduce(values, "mean", lengths=self.lengths)
+        weights = self.weights[:, None]
+        sums = torch.segment_reduce(torch.cat([values * weights, weights], 1), "sum", lengths=self.lengths)
+        return sums[:, :-1] / sums[:, -1:]
 
     def require_pose(self) -> Tensor:
         """The pose, for a score that cannot do without it."""
@@ -91,15 +92,16 @@ class Clips:
 
     def to(self, device: torch.device | str) -> "Clips":
         """The same clips on `device`."""
-        pose = None if self.pose is None else self.pose.to(device)
-        return Clips(self.features.to(device), self.lengths.to(device), pose)
+        extras = (None if own is None else own.to(device) for own in (self.pose, self.weights))
+        return Clips(self.features.to(device), self.lengths.to(device), *extras)
 
     def select(self, index: Tensor) -> "Clips":
         """A copy of the clips at `index` [A], or where it is true [C]."""
         lengths = self.lengths[index]
         moved = (self.starts[index] - lengths.cumsum(0) + lengths).repeat_interleave(lengths)
         frames = moved + torch.arange(len(moved), device=moved.device)
-        return Clips(self.features[frames], lengths, None if self.pose is None else self.pose[frames])
+        extras = (None if own is None else own[frames] for own in (self.pose, self.weights))
+        return Clips(self.features[frames], lengths, *extras)
 
     def padded(self, index: Tensor) -> tuple[Tensor, Tensor]:
         """The frames [A, L] of the clips at `index`, and which are real. Padding repeats the last."""

@@ -26,16 +26,16 @@ def fit_stack(scores: Tensor, same: Tensor) -> LinearSVM:
 
 
 class Stacked(Similarity):
-    """A weighted sum of `members`: their mean until `train` has learned the weights."""
+    """A weighted sum of `members`: their mean, until `stack` [K + 1] holds their weights and a bias."""
 
-    def __init__(self, members: Sequence[Similarity]) -> None:
-        self.members = list(members)
-        self.stack: LinearSVM | None = None
+    def __init__(self, members: Sequence[Similarity], stack: Tensor | None = None) -> None:
+        self.members, self.stack = list(members), stack
 
     def train(self, clips: Clips, pairs: Tensor, same: Tensor) -> "Stacked":
         """Learn the weights from `pairs` [P, 2] whose people are, or are not, the `same` [P]."""
         scores = torch.stack([member.score_pairs(clips, pairs) for member in self.members], 1)
-        self.stack = fit_stack(scores, torch.as_tensor(same, device=scores.device))
+        model = fit_stack(scores, torch.as_tensor(same, device=scores.device))
+        self.stack = torch.cat([model.weight[0], model.bias])
         return self
 
     def sides(self, clips: Clips, pairs: Tensor) -> Tensor:
@@ -46,4 +46,4 @@ class Stacked(Similarity):
 
     def _combine(self, parts: list[Tensor]) -> Tensor:
         scores = torch.stack(parts, 2)
-        return scores.mean(2) if self.stack is None else scores @ self.stack.weight[0] + self.stack.bias
+        return scores.mean(2) if self.stack is None else scores @ self.stack[:-1] + self.stack[-1]

@@ -1,7 +1,6 @@
 """Targets that are added, corrected and removed at given frames."""
 
 import math
-import unicodedata
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from gazesim.data.video import VideoFrame
 from gazesim.errors import InputError
 from gazesim.files.tables import Line, read_rows, to_number
 from gazesim.geometry import as_boxes, check_boxes
+from gazesim.names import name_key, tidy
 from gazesim.tracking.session import SideTable
 from gazesim.tracking.tracker import Tracker, TrackResult
 
@@ -60,12 +60,7 @@ def _read_edit(
 def _number_or_name(text: str) -> int | str:
     # Spreadsheets and pandas may save 2 as 2.0.
     whole = text.removesuffix(".0")
-    return int(whole) if whole.isascii() and whole.isdigit() and len(whole) < 10 else _plain(text)
-
-
-def _plain(name: str) -> str:
-    """One spelling for names that look the same."""
-    return unicodedata.normalize("NFC", " ".join(name.split()))
+    return int(whole) if whole.isascii() and whole.isdigit() and len(whole) < 10 else tidy(text)
 
 
 class Schedule:
@@ -75,31 +70,32 @@ class Schedule:
     """
 
     def __init__(self, tracker: Tracker, edits: Sequence[Edit], names: Sequence[str] = ()) -> None:
-        names = [_plain(name) for name in names]
+        names = [tidy(name) for name in names]
         self.tracker, self.names = tracker, dict(enumerate(names))
         self.tables: dict[str, SideTable] = {}
         self.most_targets = 0
-        if len(set(names)) < len(names):
+        if len(set(map(name_key, names))) < len(names):
             raise InputError(f"Each target needs its own name, and these repeat: {', '.join(names)}.")
         numbers: dict[int | str, int] = {
             edit.target: edit.target for edit in edits if isinstance(edit.target, int)
         }
         taken = {*numbers, *self.names}
         free = (number for number in count() if number not in taken)
-        numbers |= {name: number for number, name in self.names.items()}
+        numbers |= {name_key(name): number for number, name in self.names.items()}
         self.edits: dict[int, dict[int, Box | None]] = defaultdict(dict)
         present: set[int] = set()
         for frame, target, box in sorted(edits, key=lambda edit: edit.frame):
-            if target not in numbers:
-                numbers[target] = next(free)
-                self.names[numbers[target]] = str(target)
-            if self.edits[frame].setdefault(numbers[target], box) != box:
+            key = target if isinstance(target, int) else name_key(target)
+            if key not in numbers:
+                numbers[key] = next(free)
+                self.names[numbers[key]] = str(target)
+            if self.edits[frame].setdefault(numbers[key], box) != box:
                 raise InputError(f"Target {target!r} is given two different boxes at frame {frame}.")
-            if box is None and numbers[target] not in present:
+            if box is None and numbers[key] not in present:
                 raise InputError(
                     f"Target {target!r} is removed at frame {frame}, but has no box before that."
                 )
-            (present.discard if box is None else present.add)(numbers[target])
+            (present.discard if box is None else present.add)(numbers[key])
             self.most_targets = max(self.most_targets, len(present))
         # Each slot's target, whether or not it is still there, and the slots of those that are.
         self._targets: list[int] = []

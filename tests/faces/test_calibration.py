@@ -9,7 +9,7 @@ from scipy import stats
 from gazesim.errors import InputError
 from gazesim.faces.deciding.calibration import Calibration, as_clips
 from gazesim.faces.deciding.metric import PoseMetric
-from gazesim.faces.deciding.thresholds import gallery_threshold, threshold_for
+from gazesim.faces.deciding.strangers import Strangers
 from gazesim.faces.deciding.verifier import Verifier
 from gazesim.faces.people_folder import calibrate, list_clips
 from gazesim.metrics import roc
@@ -57,8 +57,8 @@ def test_pose_at_test_time_beats_the_cosine_on_other_people():
         roc(calibration.score_pairs(shuffled, pairs), same).auc
         < roc(calibration.score_pairs(clips, pairs), same).auc
     )
-    assert calibration.stack is None
-    assert len(calibration.scorer.features) == 0
+    assert calibration.scorer.stack is None
+    assert len(calibration.scorer.faces.features) == 0
 
 
 def test_the_pose_effect_is_not_confused_with_who_holds_which_pose():
@@ -81,13 +81,12 @@ def test_the_threshold_holds_its_rate_on_other_people(far):
 
 
 def test_thresholds_follow_the_normal_law_and_are_stricter_on_little_evidence():
-    logs = torch.from_numpy(stats.norm.ppf(np.linspace(1e-4, 1 - 1e-4, 5000), -0.3, 0.1))
-    assert threshold_for(logs, 1e-5, 1000) == pytest.approx(
-        -np.exp(stats.norm.ppf(1e-5, -0.3, 0.1)), rel=0.005
-    )
-    assert threshold_for(logs, 1e-3, 4) > threshold_for(logs, 1e-3, 10) > threshold_for(logs, 1e-3, 100)
-    one, many = (-np.exp(stats.norm.ppf(rate, -0.3, 0.1)) for rate in (1e-2, 1e-5))
-    assert gallery_threshold(one, 1e-2, 1000, 0.1) == pytest.approx(many)
+    scores = torch.from_numpy(stats.norm.ppf(np.linspace(1e-4, 1 - 1e-4, 5000), 0.3, 0.1))
+    law = Strangers.fit(scores, 1e-5, 1000)
+    assert law.threshold(1e-2) == pytest.approx(stats.norm.isf(1e-2, 0.3, 0.1), rel=0.005)
+    assert law.chance(law.threshold(1e-5)) == pytest.approx(1e-5)
+    few, some, many = (Strangers.fit(scores, 1e-3, people).threshold(1e-3) for people in (4, 10, 100))
+    assert few > some > many
 
 
 def test_the_stack_is_kept_where_it_helps_and_then_helps_on_other_people(stacked):
@@ -95,7 +94,7 @@ def test_the_stack_is_kept_where_it_helps_and_then_helps_on_other_people(stacked
     assert "SVM-minus" in stacked.method
     assert (
         roc(stacked.score_pairs(clips, pairs), same).auc
-        > roc(stacked.plain_scores(clips, pairs), same).auc + 0.01
+        > roc(stacked.scorer.member_scores(clips, pairs)[:, 0], same).auc + 0.01
     )
 
 

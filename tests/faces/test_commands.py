@@ -114,3 +114,30 @@ def test_identify_takes_several_videos_and_checks_them_all_first(run, cli, tmp_p
     assert (code, err) == (0, "empty.png: no face was found.\n")
     assert len(list((tmp_path / "o").glob("*.mp4"))) == 3
     assert "no gallery at nowhere" in cli("gallery", "list", "nowhere")[2]
+
+
+def test_calibrate_reports_errors_by_group_and_far_moves_its_threshold(run, tmp_path):
+    for person in range(6):
+        (tmp_path / "known" / f"P{person}").mkdir(parents=True)
+        for side in (48, 72):
+            Image.fromarray(stage((10 + person, 9, 9, side))).save(f"known/P{person}/{side}.png")
+    (tmp_path / "g.csv").write_text(
+        "person;age\n" + "".join(f"p{n};{'young' if n < 4 else 'Old'}\n" for n in range(6))
+    )
+    assert run("calibrate", "known", "--groups", "g.csv", "--out", "c")[0] == 0
+    assert [row[1:] for row in rows(tmp_path / "c/groups.csv")[1:]] == [
+        ["age: Old", "4", "0.0", "2", "0.0"],
+        ["age: young", "24", "0.0", "4", "0.0"],
+    ]
+    lax, strict = (
+        json.loads(run("verify", "1.png", "2.png", "--calibration", "c", "--json", "--far", far)[1])
+        for far in ("0.1", "0.0001")
+    )
+    assert lax["threshold"] < strict["threshold"] and lax["chance"] == strict["chance"] > 0.001
+    assert (
+        "calibrate again with score=mbgs"
+        in run("verify", "1.png", "2.png", "--calibration", "c", "score=mbgs")[2]
+    )
+    assert "takes no --far" in run("verify", "1.png", "2.png", "--far", "0.01")[2]
+    (tmp_path / "g.csv").write_text("person,age\nP0,young\n")
+    assert "no line for 5 of the people" in run("calibrate", "known", "--groups", "g.csv")[2]

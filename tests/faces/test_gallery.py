@@ -1,20 +1,23 @@
 import errno
 import multiprocessing
 import os
+import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from gazesim.errors import InputError
 from gazesim.faces.clips import NoFaceError
 from gazesim.faces.deciding.gallery import FILE_NAME, Gallery
-from gazesim.faces.deciding.identifier import Appearances, Identifier, Identity
-from gazesim.faces.deciding.roster import NEIGHBOURS
+from gazesim.faces.deciding.identifier import Identifier, Identity, NamedFrame, appearances
 from gazesim.faces.deciding.verifier import Verifier
 from gazesim.faces.people_folder import calibrate
+from gazesim.files.store import load_tensors, save_tensors
 from tests.face_scenes import drawn_clip, puppet_reader, stage
+from tests.videos import encode
 
 STORED = Path(__file__).with_name("stored")
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -30,9 +33,9 @@ def enrol(gallery, people):
     return gallery
 
 
-def assert_same_models(first, second):
+def assert_same_faces(first, second):
     assert first.names() == second.names()
-    for own, other in zip(first.load().roster, second.load().roster, strict=True):
+    for own, other in zip(first.load().faces, second.load().faces, strict=True):
         torch.testing.assert_close(own, other, atol=0.03, rtol=0)
 
 
@@ -47,26 +50,62 @@ def names_in(identifier, frames):
     return [[face.name for face in identifier.step(frame, t / 25)] for t, frame in enumerate(frames)]
 
 
-def test_each_model_separates_its_person_from_the_others_on_new_clips(gallery):
-    roster = enrol(gallery, range(6)).load().roster
-    probes = torch.stack([drawn_clip(gallery.reader, person, 1).features.mean(0) for person in range(6)])
-    assert torch.equal(probes @ roster.weight.T + roster.bias > 0, torch.eye(6, dtype=torch.bool))
+def test_each_of_many_people_is_named_from_a_new_clip(gallery):
+    identifier = Identifier(enrol(gallery, range(20)))
+    names = [identifier.identify(drawn_clip(gallery.reader, person, 1))[0] for person in range(22)]
+    assert names == [*gallery.names(), None, None]
+
+
+def test_the_file_is_private_in_a_folder_that_is_not(gallery):
+    gallery.path.mkdir(0o755)
+    (enrol(gallery, [0]).path / FILE_NAME).chmod(0o644)
+    assert (enrol(gallery, [1]).path / FILE_NAME).stat().st_mode & 0o077 == 0
+
+
+def test_names_that_print_alike_are_one_person(gallery):
+    for name in ("Ada O'Neil", "ada\u00a0o\u2019neil", " Ada  O'Neil\u200b", "\uff21da O'Neil"):
+        gallery.add(name, drawn_clip(gallery.reader, 0))
+    assert (gallery.names(), gallery.load().clips) == (["Ada O'Neil"], [4])
+    gallery.remove("ADA O'NEIL")
+    assert not len(gallery.load().faces.features)
+
+
+def test_a_gallery_of_the_first_release_merges_its_spellings_and_keeps_every_face(gallery):
+    shutil.copytree(STORED, gallery.path)
+    tensors, settings = load_tensors(gallery.path / FILE_NAME, "gallery")
+    settings["names"][:2] = ["Ann Lee", "Ann\u00a0Lee"]
+    save_tensors(gallery.path / FILE_NAME, "gallery", tensors, settings)
+    assert gallery.names() == ["Ann Lee", *settings["names"][2:]]
+    assert gallery.load().faces.features.equal(tensors["roster.features"])
+    gallery.remove("ann lee")
+    assert len(gallery.load().faces.features) == (tensors["roster.owners"] > 1).sum()
+
+
+def test_a_file_names_a_track_from_its_first_frame_and_live_naming_waits(gallery, tmp_path):
+    gallery.add("Ann", stage((1, 9, 9)))
+    frames = [stage((1, 60 - side // 2, 60 - side // 2, side)) for side in range(30, 60)]
+    encode(tmp_path / "v.mp4", np.stack(frames), pixels="yuv444p")
+    identifier = Identifier(gallery)
+    assert names_in(identifier, frames)[::29] == [[None], ["Ann"]]
+    assert [[face.name for face in faces] for _, faces in identifier.run(tmp_path / "v.mp4")] == [
+        ["Ann"]
+    ] * 30
 
 
 def test_adding_one_by_one_equals_adding_at_once(gallery, reader, tmp_path):
-    enrol(gallery, range(NEIGHBOURS + 6))
-    enrol(gallery, [NEIGHBOURS + 6])
+    enrol(gallery, range(6))
+    enrol(gallery, [6])
     gallery.add("p3", moved := drawn_clip(reader, 99))
     at_once = Gallery(tmp_path / "other", reader)
-    at_once.add_many({f"p{n}": [drawn_clip(reader, n)] + [moved] * (n == 3) for n in range(NEIGHBOURS + 7)})
-    assert_same_models(gallery, at_once)
+    at_once.add_many({f"p{n}": [drawn_clip(reader, n)] + [moved] * (n == 3) for n in range(7)})
+    assert_same_faces(gallery, at_once)
     assert gallery.load().clips[2:4] == [1, 2]
 
 
-@pytest.mark.parametrize("count", [2, 4, NEIGHBOURS + 6])
+@pytest.mark.parametrize("count", [2, 4, 6])
 def test_removing_a_person_leaves_what_never_adding_them_would(gallery, reader, tmp_path, count):
     enrol(gallery, range(count)).remove("p1")
-    assert_same_models(gallery, enrol(Gallery(tmp_path / "never", reader), [0, *range(2, count)]))
+    assert_same_faces(gallery, enrol(Gallery(tmp_path / "never", reader), [0, *range(2, count)]))
     stored = b"".join(path.read_bytes() for path in gallery.path.iterdir())
     assert drawn_clip(reader, 1).features[0].numpy().tobytes() not in stored
     assert drawn_clip(reader, 0).features[0].numpy().tobytes() in stored
@@ -194,17 +233,10 @@ def test_a_name_does_not_survive_a_slow_dissolve(gallery):
 
 
 def test_appearances_bridge_short_gaps_and_use_true_times():
-    appearances, ann = Appearances(), [Identity(0, "Ann", 0, [])]
-    for time, faces in [
-        (0, ann),
-        (0.1, []),
-        (0.3, ann),
-        (2.3, ann),
-        (2.4, [Identity(1, None, 0, [])]),
-        (4, ann),
-    ]:
-        appearances.add(faces, time, 0.1)
-    assert appearances.ranges() == [("Ann", 0, 2.4), ("Ann", 4, 4.1)]
+    ann, stranger = [Identity(0, "Ann", 0, [])], [Identity(1, None, 0, [])]
+    shown = {0: ann, 0.1: [], 0.3: ann, 2.3: ann, 2.4: stranger, 4: ann}
+    frames = [NamedFrame(index, *frame) for index, frame in enumerate(shown.items())]
+    assert appearances(frames, 0.1) == [("Ann", 0, 2.4), ("Ann", 4, 4.1)]
 
 
 @pytest.mark.cuda
@@ -212,5 +244,5 @@ def test_cuda_agrees_with_the_cpu(gallery, tmp_path):
     on_gpu = Gallery(tmp_path / "gpu", puppet_reader(device="cuda"))
     for own in (gallery, on_gpu):
         own.add_many({f"p{n}": [stage((n, 9, 9))] for n in range(3)})
-    assert_same_models(gallery, on_gpu)
+    assert_same_faces(gallery, on_gpu)
     assert names_in(Identifier(on_gpu), [stage((2, 9, 9), (5, 120, 9))] * 2) == [["p2", None]] * 2

@@ -82,7 +82,9 @@ def test_on_pointing04_calibration_beats_the_cosine_by_a_quarter(real_data, desc
     clips, results = Clips.of([features[own] for own in members], [pose[own] for own in members]), []
     for fold in data.fold.unique():
         known, tested = data.fold != fold, (data.fold[data.pairs] == fold).all(-1)
-        calibration = Calibration.fit(clips.select(known), list(map(str, data.person[known].tolist())))
+        calibration = Calibration.fit(
+            clips.select(known), list(map(str, data.person[known].tolist())), signature=descriptor.signature()
+        )
         scores = (score.score_pairs(clips, data.pairs[tested]) for score in (calibration, Cosine()))
         results.append((*scores, data.same[tested]))
     default, cosine, same = map(torch.cat, zip(*results, strict=True))

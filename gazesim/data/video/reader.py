@@ -83,11 +83,12 @@ class Video:
     """A video file, a folder of frames or one photograph. Each iteration streams it from the start.
 
     `rate` is frames a second and `expected_frames` the length, as the header states them, rightly or not.
+    `pixel_aspect` is how many times as wide as high a player shows a pixel.
     After an iteration, `damage` says what could not be read, or is None if the source is whole.
     """
 
     def __init__(self, path: str | Path, rate: float = DEFAULT_RATE) -> None:
-        self.path, self.rate = Path(path), rate
+        self.path, self.rate, self.pixel_aspect = Path(path), rate, 1.0
         self.images: list[Path] = []
         self.damage: str | None = None
         if not (self.path.is_file() or self.path.is_dir()):
@@ -158,6 +159,9 @@ class Video:
                 stream = self._stream(container)
                 check_frame_size(stream.codec_context.width, stream.codec_context.height)
                 self.rate = float(stream.guessed_rate or stream.average_rate or self.rate)
+                if (aspect := stream.sample_aspect_ratio or 1) != 1:
+                    first = next(iter(_Packets(container, stream)), None)
+                    self.pixel_aspect = float(1 / aspect if first and _Converter(first).turned else aspect)
                 stated = stream.frames or round((container.duration or 0) / av.time_base * self.rate)
         except av.FFmpegError as error:
             raise InputError(
@@ -265,10 +269,15 @@ class _Converter:
             else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].copy()
         )
 
+    @property
+    def turned(self) -> bool:
+        """Whether rows are shown as columns."""
+        return bool(abs(self.matrix[0, 1]) > abs(self.matrix[0, 0]))
+
     def __call__(self, frame: av.VideoFrame) -> Tensor:
         pixels = self.reformat(frame, format="rgb24").to_ndarray()
         # A player shows the stored pixel (x, y) at (x, y) @ matrix.
         across, down = self.matrix.diagonal()
-        if abs(self.matrix[0, 1]) > abs(across):
+        if self.turned:
             pixels, across, down = pixels.swapaxes(0, 1), self.matrix[1, 0], self.matrix[0, 1]
         return as_frame(pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])

@@ -25,7 +25,7 @@ SOUND_RATE = 48_000
 
 @contextmanager
 def write_video(
-    path: str | Path, rate: float = DEFAULT_RATE, sound_from: Path | None = None
+    path: str | Path, rate: float = DEFAULT_RATE, sound_from: Path | None = None, pixel_aspect: float = 1.0
 ) -> Iterator[Callable[..., None]]:
     """Gives `write(pixels, time=None)`, which adds a uint8 RGB frame [H, W, 3] to the MP4 file at `path`.
 
@@ -35,7 +35,7 @@ def write_video(
     with ExitStack() as stack:
         temporary = stack.enter_context(replacing(path))
         output = stack.enter_context(av.open(str(temporary), "w", "mp4", options={"movflags": "faststart"}))
-        pictures = _Pictures(output, rate)
+        pictures = _Pictures(output, rate, pixel_aspect)
         if sound_from is not None and sound_from.is_file():
             source = stack.enter_context(open_container(sound_from))
             if source.streams.audio and source.streams.audio[0].codec_context is not None:
@@ -45,12 +45,13 @@ def write_video(
 
 
 class _Pictures:
-    def __init__(self, output: OutputContainer, rate: float) -> None:
+    def __init__(self, output: OutputContainer, rate: float, pixel_aspect: float) -> None:
         self.output, self.rate = output, rate
         self.stream = output.add_stream("libx264", Fraction(rate).limit_denominator(1001), ENCODER_OPTIONS)
         self.stream.pix_fmt, self.stream.thread_type = "yuv420p", "AUTO"
         codec = self.stream.codec_context
         codec.time_base, codec.colorspace, codec.color_range = TIME_BASE, BT601, LIMITED_RANGE
+        codec.sample_aspect_ratio = Fraction(pixel_aspect).limit_denominator(1000)
         # With B-frames, an MP4 file of varying frame rate states a wrong length and players drop its end.
         codec.max_b_frames = 0
         self.reformatter = VideoReformatter()

@@ -5,30 +5,36 @@ of the rest, so that every wrong pair is met as strangers would be.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gazesim.errors import InputError
 from gazesim.faces.clips import FaceClip
+from gazesim.faces.deciding.faces import Faces
 from gazesim.faces.deciding.metric import PoseMetric
 from gazesim.faces.deciding.scorer import Scorer
-from gazesim.faces.deciding.thresholds import check_rate, threshold_for
+from gazesim.faces.deciding.shipped import Shipped
+from gazesim.faces.deciding.strangers import DEFAULT_RATE, Strangers, check_rate
 from gazesim.faces.descriptors import Signature
+from gazesim.faces.groups import Errors, Groups, errors_by_group
 from gazesim.faces.reading.grouping import spread
 from gazesim.files.store import load_tensors, save_tensors
 from gazesim.metrics import roc
-from gazesim.records import flatten, map_tensors
-from gazesim.similarity import Clips, fit_stack
+from gazesim.names import name_key
+from gazesim.records import take_rows
+from gazesim.similarity import Clips, MeanDistance, fit_stack
 
-KIND = "calibration"
+KIND, VERSION = "calibration", 2
 FILE_NAME = "calibration.safetensors"
-DEFAULT_FALSE_ACCEPT_RATE = 0.001
+# Faces on which the metric is fitted, at most. It has far fewer parameters than this many faces have values.
+METRIC_FACES = 8000
 # Two people to hold out as a wrong pair, and two for a background from which the nearest is left out.
 MIN_PEOPLE = 4
 # With five groups, each held-out model sees three fifths of the people.
@@ -55,7 +61,8 @@ class Report:
     false_accepts: float
     false_rejects: float | None  # None, like the AUCs, unless somebody has two clips
     plain_auc: float | None
-    stacked_auc: float | None  # also None where the plain score left the stack nothing to gain
+    stacked_auc: float | None  # also None where no stack was fitted
+    groups: Errors = field(default_factory=dict)
 
 
 class _Trial(NamedTuple):
@@ -69,17 +76,10 @@ class _Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
-    """A score that is minus a distance, and the `threshold` at which wrong pairs pass at the rate `far`.
-
-    The plain distance is that of `PoseMetric`. `stack`, where it helps, is the weights and the bias [4] that
-    make a better log distance from the plain one, MBGS and SVM-minus.
-    """
+    """A `scorer` fitted to the user's people, and how `strangers` fare under it."""
 
     scorer: Scorer
-    stack: Tensor | None
-    threshold: float
-    plain_threshold: float
-    log_spread: float  # the deviation of the plain log distance between strangers
+    strangers: Strangers
     far: float
     report: Report
     signature: Signature | None = None
@@ -90,100 +90,115 @@ class Calibration:
         cls,
         clips: Clips,
         people: Sequence[str],
-        far: float = DEFAULT_FALSE_ACCEPT_RATE,
+        far: float = DEFAULT_RATE,
         signature: Signature | None = None,
+        score: str | None = None,
+        groups: Groups | None = None,
     ) -> "Calibration":
-        """From `clips`, whose pose is in degrees, and the name of each one's person."""
+        """From `clips`, whose pose is in degrees, and the name of each one's person.
+
+        The people join the background that is shipped for the descriptor of that `signature`. Where there is
+        none they are the background, and a stack is fitted to them if it helps and no `score` is named.
+        """
         check_rate(far)
-        check_people(len(set(people)))
-        numbers = {name: number for number, name in enumerate(sorted(set(people)))}
-        owners = torch.tensor([numbers[name] for name in people], device=clips.lengths.device)
-        trials = _hold_out(clips, owners)
-        same = torch.cat([trial.same for trial in trials])
-        plain = logs = torch.cat([trial.scorer.log_distances(clips, trial.pairs) for trial in trials])
-        if (plain[~same] <= math.log(COPY_DISTANCE)).any():
+        names = [name_key(name) for name in people]
+        numbers = {name: number for number, name in enumerate(sorted(set(names)))}
+        check_people(len(numbers))
+        owners = torch.tensor([numbers[name] for name in names], device=clips.lengths.device)
+        shipped = Shipped.find(signature)
+        trials = _hold_out(clips, owners, partial(_fit_scorer, shipped, score))
+        pairs, same = torch.cat([own.pairs for own in trials]), torch.cat([own.same for own in trials])
+        if (MeanDistance().score_pairs(clips, pairs[~same]) >= -COPY_DISTANCE).any():
             raise InputError(
                 "One clip is filed under two different names: give each clip to one person only."
             )
-        stack, stacked_auc, plain_auc = None, None, _auc(plain, same) if same.any() else None
-        if plain_auc is not None and plain_auc < 1 - MIN_GAIN:
-            weights, stacked = _try_stack(clips, trials, plain)
-            stacked_auc = None if weights is None else _auc(stacked, same)
-            if stacked_auc and stacked_auc - plain_auc >= max(MIN_GAIN, MIN_SHARE * (1 - plain_auc)):
-                stack, logs = weights, stacked
-
+        scorer = _fit_scorer(shipped, score, Faces.of(clips, owners))
+        scores = torch.cat([own.scorer.score_pairs(clips, own.pairs) for own in trials])
         # A mean over many sittings is nearer to strangers than a clip is, and the rate must hold for it too.
-        shift = _pooled_log_distances(clips, owners, trials) - plain[~same]
-        plain_threshold = _threshold(plain[~same], shift, far, len(numbers))
-        threshold = _threshold(logs[~same], shift * (1 if stack is None else stack[0]), far, len(numbers))
-        accepted = (logs <= math.log(-threshold)).float()
-        errors = float(accepted[~same].mean()), float(1 - accepted[same].mean()) if same.any() else None
-        report = Report(
-            len(numbers), len(clips), int((~same).sum()), int(same.sum()), *errors, plain_auc, stacked_auc
+        gain = _pooled_scores(clips, owners, trials) - scores[~same]
+        plain_auc, stacked_auc = _auc(scores, same) if same.any() else None, None
+        if not shipped and (score == "stacked" or (not score and (plain_auc or 1) < 1 - MIN_GAIN)):
+            stack, stacked = _try_stack(clips, trials)
+            if stack is not None and plain_auc is not None:
+                stacked_auc = _auc(stacked, same)
+                if score or stacked_auc - plain_auc >= max(MIN_GAIN, MIN_SHARE * (1 - plain_auc)):
+                    scorer, scores, gain = (
+                        replace(scorer, score="stacked", stack=stack),
+                        stacked,
+                        gain * stack[0],
+                    )
+            elif score:
+                raise InputError("To fit a stack, several people need two clips or more.")
+
+        tested = min(len(numbers), GROUPS * PEOPLE_PER_GROUP)
+        laws = [Strangers.fit(wrong, far, tested) for wrong in (scores[~same], scores[~same] + gain)]
+        # People unlike the user's own must not pass more easily than they would without a calibration.
+        strangers = Strangers.strictest(laws + ([shipped.strangers[scorer.score]] if shipped else []), far)
+        accepted = scores >= strangers.threshold(far)
+        errors = (
+            float(accepted[~same].float().mean()),
+            float((~accepted[same]).float().mean()) if same.any() else None,
         )
-        scorer = Scorer.fit(clips, owners)
-        scorer = scorer.without_background() if stack is None else scorer
+        counts = len(numbers), len(clips), int((~same).sum()), int(same.sum())
+        by_group = errors_by_group(groups or {}, people, pairs, same, accepted)
+        if scorer.score == "distance" or (scorer.score == "normalised" and not shipped):
+            scorer = replace(scorer, faces=take_rows(scorer.faces, slice(0)))
         return cls(
-            scorer, stack, threshold, plain_threshold, float(plain[~same].std()), far, report, signature
+            scorer, strangers, far, Report(*counts, *errors, plain_auc, stacked_auc, by_group), signature
         )
 
     @property
-    def metric(self) -> PoseMetric:
-        """The map under which the plain distance is taken."""
-        return self.scorer.metric
+    def threshold(self) -> float:
+        """The score at which wrong pairs pass at the rate `far`."""
+        return self.strangers.threshold(self.far)
 
     @property
     def method(self) -> str:
         """The score, in words."""
-        return "pose-corrected distance" + ("" if self.stack is None else ", stacked with MBGS and SVM-minus")
-
-    def plain_scores(self, clips: Clips, pairs: Tensor) -> Tensor:
-        """The scores [P] of `pairs` [P, 2] of `clips` without MBGS and SVM-minus."""
-        return -self.scorer.log_distances(clips, pairs).exp()
+        return self.scorer.method + ", corrected for pose" * (self.scorer.score != "distance")
 
     def score_pairs(self, clips: Clips, pairs: Tensor) -> Tensor:
         """The scores [P] of `pairs` [P, 2] of `clips`, to be held against `threshold`."""
-        if self.stack is None:
-            return self.plain_scores(clips, pairs)
-        scores = [self.scorer.log_distances(clips, pairs), self.scorer.background_scores(clips, pairs)]
-        return -_apply(self.stack, torch.column_stack(scores)).exp()
+        return self.scorer.score_pairs(clips, pairs)
 
     def to(self, device: torch.device) -> "Calibration":
         """The calibration on `device`."""
-        stack = None if self.stack is None else self.stack.to(device)
-        return replace(self, scorer=map_tensors(lambda tensor: tensor.to(device), self.scorer), stack=stack)
+        return replace(self, scorer=self.scorer.to(device))
 
     def save(self, path: str | Path) -> None:
-        """Store the calibration. It holds no names, and descriptors of faces only if it stacks."""
-        optional = {"stack": self.stack, "response": self.signature and self.signature.response}
-        tensors = flatten(self.scorer, "scorer") | {
-            name: own for name, own in optional.items() if own is not None
-        }
+        """Store the calibration, for its owner's eyes only. It holds no names, but may hold descriptors."""
+        tensors, scorer = self.scorer.stored()
         settings = {
-            "numbers": [self.threshold, self.plain_threshold, self.log_spread, self.far],
+            "scorer": scorer,
+            "strangers": self.strangers,
+            "far": self.far,
             "report": asdict(self.report),
-            "descriptor": self.signature and self.signature.name,
         }
-        save_tensors(path, KIND, tensors, settings)
+        if self.signature:
+            tensors["response"], settings["descriptor"] = self.signature.response, self.signature.name
+        save_tensors(path, KIND, tensors, settings, VERSION, private=True)
 
     @classmethod
     def load(cls, path: str | Path) -> "Calibration":
         """A stored calibration, on the CPU, from its file or the folder that `gazesim calibrate` wrote."""
-        tensors, settings = load_tensors(Path(path, FILE_NAME) if Path(path).is_dir() else path, KIND)
-        metric = PoseMetric(*(tensors[f"scorer.metric.{part}"] for part in PoseMetric._fields))
-        scorer = Scorer(metric, *(tensors[f"scorer.{part}"] for part in Scorer._fields[1:]))
-        signature = Signature(settings["descriptor"], tensors["response"]) if "response" in tensors else None
-        threshold, plain, log_spread, far = settings["numbers"]
-        return cls(
-            scorer,
-            tensors.get("stack"),
-            threshold,
-            plain,
-            log_spread,
-            far,
-            Report(**settings["report"]),
-            signature,
+        tensors, settings = load_tensors(
+            Path(path, FILE_NAME) if Path(path).is_dir() else path, KIND, VERSION
         )
+        if "numbers" in settings:
+            tensors, settings = _from_version_1(tensors, settings)
+        signature = Signature(settings["descriptor"], tensors["response"]) if "response" in tensors else None
+        scorer, strangers = Scorer.restored(tensors, settings["scorer"]), Strangers(*settings["strangers"])
+        return cls(scorer, strangers, settings["far"], Report(**settings["report"]), signature)
+
+
+def _from_version_1(tensors: dict[str, Tensor], settings: Any) -> tuple[dict[str, Tensor], Any]:
+    """Version 1 has no shipped background. Its score was -exp(-s) of today's s, and its stack gave -s."""
+    threshold, _, deviation, far = settings["numbers"]
+    if stacked := "stack" in tensors:
+        tensors["stack"] = tensors["stack"] * torch.tensor([1, -1, -1, -1])
+    scorer = {"score": "stacked" if stacked else "normalised", "sets": 1}
+    strangers = Strangers.through(-math.log(-threshold), far, deviation)
+    return tensors, settings | {"scorer": scorer, "strangers": strangers, "far": far}
 
 
 def as_clips(clips: Sequence[FaceClip]) -> Clips:
@@ -199,7 +214,15 @@ def check_people(count: int) -> None:
         )
 
 
-def _hold_out(clips: Clips, owners: Tensor) -> list[_Trial]:
+def _fit_scorer(shipped: Shipped | None, score: str | None, faces: Faces) -> Scorer:
+    metric = PoseMetric.fit(*faces.thinned(METRIC_FACES))
+    if shipped:
+        return shipped.scorer(score, metric).with_people(faces)
+    unstacked = "normalised" if score in (None, "stacked") else str(score)
+    return Scorer(unstacked, metric, take_rows(faces, slice(0))).with_people(faces)
+
+
+def _hold_out(clips: Clips, owners: Tensor, fit: Callable[[Faces], Scorer]) -> list[_Trial]:
     # People with most clips first, because only they give matching pairs.
     tested = owners.bincount().argsort(descending=True, stable=True)[: GROUPS * PEOPLE_PER_GROUP].tolist()
     groups = [
@@ -217,43 +240,36 @@ def _hold_out(clips: Clips, owners: Tensor) -> list[_Trial]:
         within = torch.cat([held.new_zeros(0, 2), *(torch.combinations(groups[own]) for own in turn)])
         within = within[owners[within[:, 0]] == owners[within[:, 1]]]
         pairs = torch.cat([within, torch.cartesian_prod(groups[first], groups[second])])
-        scorer = Scorer.fit(clips.select(rest), owners[rest])
+        scorer = fit(Faces.of(clips.select(rest), owners[rest]))
         trials.append(_Trial({first, second}, scorer, pairs, owners[pairs[:, 0]] == owners[pairs[:, 1]]))
     return trials
 
 
-def _pooled_log_distances(clips: Clips, owners: Tensor, trials: list[_Trial]) -> Tensor:
-    """For each wrong pair of the trials, the log distance between all that is known of its two people."""
-    ordered = clips.select(owners.argsort(stable=True))
-    people = Clips(ordered.features, owners[clips.owner].bincount(), ordered.pose)
-    return torch.cat([own.scorer.log_distances(people, owners[own.pairs[~own.same]]) for own in trials])
+def _pooled_scores(clips: Clips, owners: Tensor, trials: list[_Trial]) -> Tensor:
+    """For each wrong pair of the trials, the score between all that is known of its two people."""
+    people = Faces.of(clips, owners).clips()
+    return torch.cat([own.scorer.score_pairs(people, owners[own.pairs[~own.same]]) for own in trials])
 
 
-def _threshold(wrong: Tensor, shift: Tensor, far: float, people: int) -> float:
-    tested = min(people, GROUPS * PEOPLE_PER_GROUP)
-    return max(threshold_for(wrong, far, tested), threshold_for(wrong + shift, far, tested))
-
-
-def _try_stack(clips: Clips, trials: list[_Trial], plain: Tensor) -> tuple[Tensor | None, Tensor]:
-    """The stack of all trials, and each trial's log distances under a stack that met none of its people."""
-    others = torch.cat([trial.scorer.background_scores(clips, trial.pairs) for trial in trials])
-    scores, same = torch.column_stack([plain, others]), torch.cat([trial.same for trial in trials])
-    sizes, logs = [len(trial.same) for trial in trials], []
-    for trial, own in zip(trials, scores.split(sizes), strict=True):
+def _try_stack(clips: Clips, trials: list[_Trial]) -> tuple[Tensor | None, Tensor]:
+    """The stack of all trials, and each trial's scores under a stack that met none of its people."""
+    parts = [trial.scorer.member_scores(clips, trial.pairs) for trial in trials]
+    scores, same, stacked = torch.cat(parts), torch.cat([trial.same for trial in trials]), []
+    for trial, own in zip(trials, parts, strict=True):
         unrelated = torch.cat(
             [torch.full_like(other.same, not other.groups & trial.groups) for other in trials]
         )
         stack = _fit_stack(scores[unrelated], same[unrelated])
-        logs.append(own[:, 0] if stack is None else _apply(stack, own))
-    return _fit_stack(scores, same), torch.cat(logs)
+        stacked.append(own[:, 0] if stack is None else own @ stack[:-1] + stack[-1])
+    return _fit_stack(scores, same), torch.cat(stacked)
 
 
 def _fit_stack(scores: Tensor, same: Tensor) -> Tensor | None:
-    """Weights and bias [4] that leave the wrong pairs' log distances their mean and deviation."""
+    """Weights and bias [4] that leave the wrong pairs the mean and the deviation of their first score."""
     if min(int(same.sum()), int((~same).sum())) < scores.shape[1]:
         return None
     rows = torch.cat([spread(kind.nonzero()[:, 0], STACK_PAIRS) for kind in (same, ~same)])
-    weight = -fit_stack(scores[rows], same[rows]).weight[0]
+    weight = fit_stack(scores[rows], same[rows]).weight[0]
     # Being nearer must never count against a pair, or a clip could fail against itself.
     weight[0].clamp_(min=0)
     wrong = scores[~same]
@@ -262,9 +278,5 @@ def _fit_stack(scores: Tensor, same: Tensor) -> Tensor | None:
     return stack if stack.isfinite().all() else None
 
 
-def _apply(stack: Tensor, scores: Tensor) -> Tensor:
-    return scores @ stack[:-1] + stack[-1]
-
-
-def _auc(log_distances: Tensor, same: Tensor) -> float:
-    return roc(-log_distances.cpu().numpy(), same.cpu().numpy()).auc
+def _auc(scores: Tensor, same: Tensor) -> float:
+    return roc(scores.cpu().numpy(), same.cpu().numpy()).auc

@@ -1,4 +1,4 @@
-"""A stored gallery of people, each with a one-sided SVM-minus model that is fitted beforehand."""
+"""A stored gallery of people: their names, and descriptors of their faces."""
 
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,13 +12,16 @@ from filelock import FileLock
 
 from gazesim.errors import InputError
 from gazesim.faces.clips import FaceClip, FaceReader, Source
-from gazesim.faces.deciding.roster import Roster
+from gazesim.faces.deciding.faces import Faces
 from gazesim.faces.descriptors import Signature
 from gazesim.faces.reading.grouping import spread
 from gazesim.files.store import load_tensors, remove_unfinished, save_tensors
-from gazesim.records import flatten
+from gazesim.names import name_key, tidy
+from gazesim.records import take_rows
 
-KIND = "gallery"
+# Version 1 also has models of its people, which are now fitted when they are needed.
+KIND, VERSION = "gallery", 2
+TENSORS = ("roster.features", "roster.pose", "roster.owners")
 FILE_NAME = "people.gallery"
 # Faces stored for each clip. Ten thousand people then take 90 MB.
 FACES_PER_CLIP = 16
@@ -30,8 +33,18 @@ class Enrolled(NamedTuple):
 
     names: list[str]
     clips: list[int]  # how many each person was enrolled from
-    roster: Roster
+    faces: Faces
     signature: Signature
+
+    def merged(self) -> "Enrolled":
+        """With names that print alike as one person, under the first spelling."""
+        numbers: dict[str, int] = {}
+        renumbered = [numbers.setdefault(name_key(name), len(numbers)) for name in self.names]
+        names, clips = [""] * len(numbers), [0] * len(numbers)
+        for number, name, count in zip(renumbered, self.names, self.clips, strict=True):
+            names[number], clips[number] = names[number] or tidy(name), clips[number] + count
+        people = torch.tensor(renumbered, dtype=torch.long)[self.faces.people]
+        return Enrolled(names, clips, self.faces._replace(people=people).by_person(), self.signature)
 
 
 class Gallery:
@@ -65,40 +78,33 @@ class Gallery:
         rows = [spread(torch.arange(len(clip.features)), FACES_PER_CLIP) for clip in clips]
         features = torch.cat([clip.features[own] for clip, own in zip(clips, rows, strict=True)]).cpu()
         pose = torch.cat([clip.pose[own] for clip, own in zip(clips, rows, strict=True)]).cpu()
+        owners = torch.repeat_interleave(torch.tensor([*map(len, rows)]))
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._locked():
-            signature = self.reader.signature
-            old = (
-                self.load()
-                if self._file.exists()
-                else Enrolled([], [], Roster.empty(features.shape[1]), signature)
-            )
-            old.signature.require(signature, self.path)
-            counts = dict(zip(old.names, old.clips, strict=True))
-            for name in names:
-                counts[name] = counts.get(name, 0) + 1
-            numbers = {name: number for number, name in enumerate(counts)}
-            owners = torch.tensor([numbers[name] for name in names]).repeat_interleave(
-                torch.tensor([*map(len, rows)])
-            )
-            roster = old.roster.to(self.reader.device).add(
-                *(part.to(self.reader.device) for part in (features, pose, owners))
-            )
-            self._save(Enrolled(list(counts), list(counts.values()), roster, old.signature))
+            new = Enrolled(names, [1] * len(names), Faces(features, pose, owners), self.reader.signature)
+            if self._file.exists():
+                old = self.load()
+                old.signature.require(new.signature, self.path)
+                faces = old.faces.joined(Faces(features, pose, owners + len(old.names)))
+                new = Enrolled(old.names + names, old.clips + new.clips, faces, old.signature)
+            self._save(new.merged())
         return clips
 
     def remove(self, name: str) -> None:
-        """Delete a person's faces and model, and refit every model that had them in its background."""
+        """Delete a person and their faces."""
         self._require_file()
         with self._locked():
-            names, clips, roster, signature = self.load()
-            if (name := _check_name(name)) not in names:
+            names, clips, faces, signature = self.load()
+            if (key := name_key(_check_name(name))) not in (keys := [*map(name_key, names)]):
                 raise InputError(
                     f"Nobody in {self.path} is called {name!r}: `gazesim gallery list` shows the names."
                 )
-            person = names.index(name)
+            person = keys.index(key)
             del names[person], clips[person]
-            self._save(Enrolled(names, clips, roster.remove(person), signature))
+            features, pose, people = take_rows(faces, faces.people != person)
+            self._save(
+                Enrolled(names, clips, Faces(features, pose, people - (people > person).long()), signature)
+            )
 
     def names(self) -> list[str]:
         """Who is enrolled, in order of enrolment."""
@@ -107,23 +113,19 @@ class Gallery:
     def load(self) -> Enrolled:
         """The gallery as it is now, on the CPU."""
         self._require_file()
-        tensors, settings = load_tensors(self._file, KIND)
-        roster = Roster(*(tensors[f"roster.{part}"] for part in Roster._fields))
-        return Enrolled(
-            settings["names"],
-            settings["clips"],
-            roster,
-            Signature(settings["descriptor"], tensors["response"]),
-        )
+        tensors, settings = load_tensors(self._file, KIND, VERSION)
+        signature = Signature(settings["descriptor"], tensors["response"])
+        faces = Faces(*(tensors[name] for name in TENSORS))
+        return Enrolled(settings["names"], settings["clips"], faces, signature).merged()
 
     def _require_file(self) -> None:
         if not self._file.exists():
             raise InputError(f"There is no gallery at {self.path}: start one with `gazesim gallery add`.")
 
     def _save(self, enrolled: Enrolled) -> None:
-        tensors = {**flatten(enrolled.roster, "roster"), "response": enrolled.signature.response}
+        tensors = dict(zip(TENSORS, enrolled.faces, strict=True), response=enrolled.signature.response)
         settings = {"names": enrolled.names, "clips": enrolled.clips, "descriptor": enrolled.signature.name}
-        save_tensors(self._file, KIND, tensors, settings)
+        save_tensors(self._file, KIND, tensors, settings, VERSION, private=True)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -134,11 +136,9 @@ class Gallery:
 
 
 def _check_name(name: str) -> str:
-    """The name in the form in which it is stored: an accent typed in either of Unicode's ways is the same."""
-    name = unicodedata.normalize("NFC", name).strip()
-    if not 0 < len(name) <= MAX_NAME_LENGTH or any(
-        unicodedata.category(letter) in ("Cc", "Cs") for letter in name
-    ):
+    name = name.strip()
+    broken = any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name)
+    if broken or not name_key(name) or len(tidy(name)) > MAX_NAME_LENGTH:
         raise InputError(
             f"A name is 1 to {MAX_NAME_LENGTH} characters on one line, and {name[:40]!r} is not."
         )

@@ -1,7 +1,7 @@
-"""Naming the people of a gallery in a video as it plays."""
+"""Naming the people of a gallery in a video: as it plays, or from all that a file shows."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,23 +11,12 @@ from torch import Tensor
 from gazesim.data.video import Video, VideoFrame
 from gazesim.errors import InputError
 from gazesim.faces.clips import FaceClip, FaceReader, Source
-from gazesim.faces.deciding.calibration import Calibration
+from gazesim.faces.deciding.calibration import Calibration, as_clips
 from gazesim.faces.deciding.gallery import Gallery
-from gazesim.faces.deciding.metric import reliability, weighted_means
-from gazesim.faces.deciding.thresholds import gallery_threshold
-from gazesim.faces.deciding.verifier import open_calibration, own_threshold
-from gazesim.faces.descriptors import FALSE_ACCEPT_RATE
-from gazesim.faces.reading.tracks import FaceFrame
-from gazesim.records import put_rows, take_rows
+from gazesim.faces.deciding.rule import choose_rule, open_calibration
+from gazesim.faces.deciding.scorer import Scorer
+from gazesim.similarity import Clips
 from gazesim.threads import prefetch
-
-# The share of a track's evidence that outlives each new view: about the last four seconds count.
-MEMORY = 0.95
-# An SVM's margins are at 1 and -1. On Pointing'04 a veto below this turns away as many strangers as one below
-# 0 does, and less than half as many of the enrolled.
-MIN_CONFIDENCE = -0.25
-# Seconds for which a person may go unnamed within one appearance.
-MAX_GAP = 0.5
 
 
 class Identity(NamedTuple):
@@ -39,23 +28,32 @@ class Identity(NamedTuple):
     box: list[float]  # x, y, w, h
 
 
-class _Evidence(NamedTuple):
-    """Running sums over the views of each of B tracks, and what they say."""
+class NamedFrame(NamedTuple):
+    """Who is in the frame of that number and time."""
 
-    target: Tensor  # [B]
-    views: Tensor  # [B]
-    weight: Tensor  # [B]
-    total: Tensor  # [B, 2, D]: of the descriptors as they are, and as the calibration corrects them
-    person: Tensor  # [B]: -1 for nobody
-    score: Tensor  # [B]
+    index: int  # type: ignore[assignment]
+    time: float
+    faces: list[Identity]
+
+
+@dataclass(eq=False)
+class _Stretch:
+    """The frames for which one track shows one person: their views, and who that is taken to be."""
+
+    target: int
+    views: list[Tensor] = field(default_factory=list)  # each a descriptor [D], then its pose [3]
+    name: str | None = None
+    score: float | None = None
+
+    def at(self, box: list[float]) -> Identity:
+        return Identity(self.target, self.name, self.score, box)
 
 
 class Identifier:
-    """Scores each tracked face against `gallery`, as it was when this was made, view by view.
+    """Scores each tracked face against `gallery`, as it was when this was made.
 
-    A face gets a name when its running mean is near enough to that person's, unless their one-sided SVM-minus
-    model takes it for background. Among several such people the model's confidence decides. The threshold
-    tightens as the gallery grows, because each person is one more chance of naming a stranger.
+    A stranger is named at the rate `far` however large the gallery, so the threshold rises with it. The
+    `shortlist` people who are nearest get the full score. Live, a name rests on a track's `recent` views.
     """
 
     def __init__(
@@ -63,124 +61,134 @@ class Identifier:
         gallery: Gallery | str | Path,
         calibration: Calibration | str | Path | None = None,
         reader: FaceReader | None = None,
+        far: float | None = None,
+        score: str | None = None,
+        shortlist: int = 3,
+        recent: int = 20,
     ) -> None:
         gallery = gallery if isinstance(gallery, Gallery) else Gallery(gallery)
-        self.names, _, roster, signature = gallery.load()
+        self.names, _, faces, signature = gallery.load()
         if not self.names:
             raise InputError(f"Nobody is enrolled in {gallery.path}: add people with `gazesim gallery add`.")
-        self.reader = reader or gallery.reader
+        self.reader, self.shortlist, self.recent = reader or gallery.reader, shortlist, recent
         signature.require(self.reader.signature, gallery.path)
-        self.calibration = fitted = open_calibration(calibration, self.reader)
-        roster, people = roster.to(self.reader.device), len(self.names)
-        if fitted:
-            self.threshold = gallery_threshold(fitted.plain_threshold, fitted.far, people, fitted.log_spread)
-        else:
-            self.threshold = gallery_threshold(own_threshold(self.reader), FALSE_ACCEPT_RATE, people)
-        self._means = weighted_means(*self._corrected(roster.features, roster.pose), roster.owners, people)
-        self._scales = self._scales_of(self._means, roster.owners.bincount().float())
-        self._weight, self._bias = roster.weight, roster.bias
+        self.calibration, faces = open_calibration(calibration, self.reader), faces.to(self.reader.device)
+        rule = choose_rule(self.reader, self.calibration, far, score)
+        if isinstance(rule.scorer, Scorer) and rule.scorer.matches_strangers:
+            rule = rule._replace(scorer=rule.scorer.with_people(faces))
+        self.rule, self.threshold, self._people = rule, rule.threshold(len(self.names)), faces.clips()
+        self._means = self._corrected_means(self._people)
         self.reset()
 
-    def reset(self) -> None:
-        """Start on a new video."""
-        self.reader.faces.reset()
-        self._evidence = self._blank(torch.zeros(0, dtype=torch.long, device=self.reader.device))
+    def reset(self, pixel_aspect: float = 1.0) -> None:
+        """Start on a new video, whose pixels are `pixel_aspect` times as wide as high."""
+        self.reader.faces.reset(pixel_aspect)
+        self._stretches: dict[int, _Stretch] = {}
 
     def identify(self, source: Source | FaceClip) -> tuple[str | None, float]:
         """The name, or None, and the score of a clip's most prominent person, from the whole clip at once."""
-        clip = self.reader.read(source)
-        corrected, weights = self._corrected(clip.features, clip.pose)
-        means = weights / weights.sum() @ torch.stack([clip.features, corrected])
-        person, score = self._match(means[:1], means[1:], weights.new_full((1,), len(weights)))
-        return self.names[person] if person >= 0 else None, float(score)
+        return self._match(as_clips([self.reader.read(source)]))[0]
 
-    def run(self, video: Video | str | Path) -> Iterator[tuple[VideoFrame, list[Identity]]]:
-        """Each frame of `video`, with who is in it."""
-        video = video if isinstance(video, Video) else Video(video)
-        self.reset()
-        for frame in prefetch(video):
-            # The images of a folder need not follow each other, so none is named on the strength of the last.
-            yield frame, self.step(frame.pixels, frame.time, look=bool(video.images))
-
-    @torch.no_grad()
     def step(self, frame: Any, time: float, look: bool = False) -> list[Identity]:
         """Who is in the next `frame`, at `time` in seconds. `look` describes its faces even if not due."""
-        faces = self.reader.faces.step(frame, time, look)
-        old, evidence = self._evidence, self._blank(faces.targets)
-        rows, old_rows = ((faces.targets[:, None] == old.target) & ~faces.changed[:, None]).nonzero().T
-        self._evidence = evidence = self._observe(put_rows(evidence, rows, take_rows(old, old_rows)), faces)
-        if faces.result is None:
-            return []
-        parts = (evidence.target, evidence.person, evidence.score, faces.result.boxes)
-        return list(map(self._identity, *(part[~faces.result.lost].tolist() for part in parts)))
+        shown, seen = self._follow(frame, time, look)
+        self._name(seen, self.recent)
+        return [stretch.at(box) for stretch, box in shown]
 
-    def _identity(self, target: int, person: int, score: float, box: list[float]) -> Identity:
-        name = self.names[person] if person >= 0 else None
-        return Identity(target, name, None if math.isnan(score) else score, box)
+    def review(
+        self,
+        video: Video | str | Path,
+        progress: Callable[[Iterator[VideoFrame]], Iterable[VideoFrame]] = iter,
+    ) -> list[NamedFrame]:
+        """Who is in each frame of `video`. A track is named from all its frames, the later ones too."""
+        video = video if isinstance(video, Video) else Video(video)
+        self.reset(video.pixel_aspect)
+        frames, running = [], list[_Stretch]()
+        for frame in progress(prefetch(video)):
+            # The images of a folder need not follow each other, so each is looked at.
+            shown = self._follow(frame.pixels, frame.time, look=bool(video.images))[0]
+            frames.append((frame.index, frame.time, shown))
+            self._close([own for own in running if own is not self._stretches.get(own.target)])
+            running = list(self._stretches.values())
+        self._close(running)
+        return [NamedFrame(index, time, [own.at(box) for own, box in shown]) for index, time, shown in frames]
 
-    def _match(self, means: Tensor, corrected: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
-        """The person [B], or -1, and the score [B] for means [B, D], as they are and as corrected."""
-        scales = self._scales_of(corrected, views).outer(self._scales)
-        scores = -torch.cdist(corrected, self._means) / scales
-        # The model is linear, so its mean confidence over a probe's frames is its confidence in their mean.
-        confidence = torch.addmm(self._bias, means, self._weight.T)
-        best, person = ((confidence - MIN_CONFIDENCE) * (scores >= self.threshold)).max(-1)
-        named = best > 0
-        return person.where(named, -1), scores.gather(1, person[:, None])[:, 0].where(named, scores.amax(-1))
+    def run(self, video: Video | str | Path) -> Iterator[tuple[VideoFrame, list[Identity]]]:
+        """Each frame of `video`, with who `review` finds in it. The first comes once all have been seen."""
+        video = video if isinstance(video, Video) else Video(video)
+        named = self.review(video)
+        return ((frame, own.faces) for frame, own in zip(prefetch(video), named, strict=False))
 
-    def _observe(self, evidence: _Evidence, faces: FaceFrame) -> _Evidence:
-        seen = faces.sightings.clear(faces.pixels)
-        if not len(seen.targets):
-            return evidence
-        descriptor = self.reader.descriptor
-        features = descriptor(seen.crops(faces.pixels, descriptor.size))
-        corrected, weights = self._corrected(features, seen.pose)
-        rows = torch.searchsorted(evidence.target, seen.targets)
-        old = take_rows(evidence, rows)
-        # A face unlike its track so far is somebody else: after a dissolve, or a tracker that changed faces.
-        distances = (features - old.total[:, 0] / old.weight[:, None]).norm(dim=-1)
-        kept = MEMORY * (distances <= descriptor.reach)
-        weight = kept * old.weight + weights
-        both = torch.stack([features, corrected], 1)
-        total, views = kept[:, None, None] * old.total + weights[:, None, None] * both, kept * old.views + 1
-        means = total / weight[:, None, None]
-        answer = self._match(means[:, 0], means[:, 1], views)
-        return put_rows(evidence, rows, _Evidence(old.target, views, weight, total, *answer))
+    @torch.no_grad()
+    def _follow(
+        self, frame: Any, time: float, look: bool
+    ) -> tuple[list[tuple[_Stretch, list[float]]], list[_Stretch]]:
+        """The stretches that the next frame shows, with their boxes, and those of which it gave a view."""
+        descriptor, faces = self.reader.descriptor, self.reader.faces.step(frame, time, look)
+        self._stretches = stretches = {
+            target: _Stretch(target) if changed else self._stretches.get(target, _Stretch(target))
+            for target, changed in zip(faces.targets.tolist(), faces.changed.tolist(), strict=True)
+        }
+        seen = faces.sightings.clear(faces.pixels, self.reader.faces.detector)
+        if targets := seen.targets.tolist():
+            described = torch.cat([descriptor(seen.crops(faces.pixels, descriptor.size)), seen.pose], -1)
+            for target, view in zip(targets, described, strict=True):
+                # A face unlike its track so far is somebody else: after a dissolve, or a change of face.
+                last = stretches[target].views[-self.recent :]
+                if last and (torch.stack(last).mean(0) - view)[:-3].norm() > descriptor.reach:
+                    stretches[target] = _Stretch(target)
+                (views := stretches[target].views).append(view)
+                if len(views) > 5 * self.recent:
+                    del views[: -self.recent : 2]
+        rows = (
+            zip(faces.result.boxes.tolist(), faces.result.lost.tolist(), strict=True) if faces.result else []
+        )
+        shown = [(own, box) for own, (box, lost) in zip(stretches.values(), rows, strict=True) if not lost]
+        return shown, [stretches[target] for target in targets]
 
-    def _scales_of(self, means: Tensor, counts: Tensor) -> Tensor:
-        return self.calibration.metric.scales(means, counts) if self.calibration else torch.ones_like(counts)
+    def _close(self, stretches: Sequence[_Stretch]) -> None:
+        self._name([own for own in stretches if own.views], 0)
+        for own in stretches:
+            own.views.clear()
 
-    def _corrected(self, features: Tensor, pose: Tensor) -> tuple[Tensor, Tensor]:
-        if self.calibration is None:
-            return features, torch.ones_like(pose[:, 0])
-        return self.calibration.metric.correct(features, pose), reliability(pose)
+    def _name(self, stretches: Sequence[_Stretch], last: int) -> None:
+        """Name each stretch by its `last` views, or by all for 0."""
+        if stretches:
+            views = [torch.stack(own.views[-last:]) for own in stretches]
+            probes = Clips.of([own[:, :-3] for own in views], [own[:, -3:] for own in views])
+            for own, answer in zip(stretches, self._match(probes), strict=True):
+                own.name, own.score = answer
 
-    def _blank(self, targets: Tensor) -> _Evidence:
-        zeros = self._means.new_zeros(len(targets))
-        total = self._means.new_zeros(len(targets), 2, self._means.shape[1])
-        return _Evidence(targets, zeros, zeros, total, torch.full_like(targets, -1), zeros + math.nan)
+    @torch.no_grad()
+    def _match(self, probes: Clips) -> list[tuple[str | None, float]]:
+        distances = torch.cdist(self._corrected_means(probes), self._means)
+        nearest = distances.topk(min(self.shortlist, len(self.names)), largest=False).indices
+        listed, rows = nearest.unique(return_inverse=True)
+        own = len(listed) + torch.arange(len(probes), device=rows.device)
+        pairs = torch.stack([rows, own[:, None].expand_as(rows)], -1).flatten(0, 1)
+        scores = self.rule.scorer.score_pairs(Clips.join([self._people.select(listed), probes]), pairs)
+        scores, best = scores.view_as(rows).max(-1, keepdim=True)
+        answers = zip(nearest.gather(1, best)[:, 0].tolist(), scores[:, 0].tolist(), strict=True)
+        return [(self.names[person] if score >= self.threshold else None, score) for person, score in answers]
+
+    def _corrected_means(self, clips: Clips) -> Tensor:
+        return (self.rule.scorer.corrected(clips) if isinstance(self.rule.scorer, Scorer) else clips).means
 
 
-class Appearances:
-    """Collects the time ranges in which each person is named."""
+def appearances(
+    frames: Sequence[NamedFrame], duration: float, gap: float = 0.5
+) -> list[tuple[str, float, float]]:
+    """Who is named from when until when, in seconds, by start.
 
-    def __init__(self) -> None:
-        self._ranges: dict[str, list[list[float]]] = {}
-        self._last: list[list[float]] = []
-
-    def add(self, identities: list[Identity], time: float, duration: float) -> None:
-        """Note the next frame, shown from `time` until the one after it, or else for `duration` seconds."""
-        for open_range in self._last:
-            open_range[1] = time
-        self._last = []
-        for name in {identity.name for identity in identities if identity.name}:
-            ranges = self._ranges.setdefault(name, [])
-            if not ranges or time - ranges[-1][1] > MAX_GAP:
-                ranges.append([time, time])
-            ranges[-1][1] = time + duration
-            self._last.append(ranges[-1])
-
-    def ranges(self) -> list[tuple[str, float, float]]:
-        """Name, start and end in seconds, by start."""
-        found = [(name, start, end) for name, ranges in self._ranges.items() for start, end in ranges]
-        return sorted(found, key=lambda entry: (entry[1], entry[0]))
+    A frame lasts until the next, and the last for `duration`. Gaps of up to `gap` seconds are bridged.
+    """
+    ranges: dict[str, list[list[float]]] = {}
+    ends = [frame.time for frame in frames[1:]] + [frame.time + duration for frame in frames[-1:]]
+    for frame, end in zip(frames, ends, strict=True):
+        for name in {face.name for face in frame.faces if face.name}:
+            own = ranges.setdefault(name, [])
+            if not own or frame.time - own[-1][1] > gap:
+                own.append([frame.time, end])
+            own[-1][1] = end
+    found = [(name, start, end) for name, own in ranges.items() for start, end in own]
+    return sorted(found, key=lambda entry: (entry[1], entry[0]))

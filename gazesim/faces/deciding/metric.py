@@ -10,6 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gazesim.similarity import Clips, Similarity
+from gazesim.similarity.baselines import row_distances
+from gazesim.similarity.normalised import MIN_DISTANCE
+
 # Degrees by which angles are divided, so that the terms of pose are about 1 in size.
 TURN = 60.0
 # A face turned by this many degrees counts 1/e as much as a frontal one. On Pointing'04, 35 to 45 do alike.
@@ -37,8 +41,11 @@ class PoseMetric(NamedTuple):
     noise: Tensor  # []: the mean squared distance of a face from its own person's mean
 
     @classmethod
-    def fit(cls, features: Tensor, pose: Tensor, people: Tensor) -> "PoseMetric":
-        """From faces with `features` [N, D] and `pose` [N, 3] in degrees, of the `people` [N]."""
+    def fit(cls, features: Tensor, pose: Tensor, people: Tensor, shrink: float = 1) -> "PoseMetric":
+        """From faces with `features` [N, D] and `pose` [N, 3] in degrees, of the `people` [N].
+
+        The covariance that is whitened gets `shrink` times its mean variance added to every direction.
+        """
         people = people.unique(return_inverse=True)[1]
         # Only differences within a person count, so that nobody's looks are blamed on their habitual pose.
         terms, values = _within(_terms(pose).double(), people), _within(features.double(), people)
@@ -46,8 +53,7 @@ class PoseMetric(NamedTuple):
         effect = torch.linalg.solve(gram, terms.T @ values)
         rest = (values - terms @ effect).to(features.dtype)
         variances, directions = _principal_axes(rest)
-        # Whitening, with the covariance shrunk halfway to a sphere because a few people estimate it poorly.
-        sphere = (rest.square().sum() / rest.shape[1]).clamp(min=TINY)
+        sphere = (shrink * rest.square().sum() / rest.shape[1]).clamp(min=TINY)
         damping = 1 - (1 + variances / sphere).rsqrt()
         limits = torch.stack(pose[:, :2].aminmax(dim=0))
         # The last three fields describe corrected faces, so they wait for the first four.
@@ -74,6 +80,22 @@ class PoseMetric(NamedTuple):
         unsteadiness = 1 + self.noise / (counts * self.variance).clamp(min=TINY)
         # Both are squared distances, and each of a pair's two sides takes half.
         return (remoteness**COHORT_POWER * unsteadiness**NOISE_POWER).clamp(min=TINY) ** 0.25
+
+
+class CentredDistance(Similarity):
+    """Minus the log distance between corrected clips' means, over the `metric`'s scales.
+
+    It stands in for a normalised distance where a few known people are all the background that there is.
+    """
+
+    def __init__(self, metric: PoseMetric) -> None:
+        self.metric = metric
+
+    def sides(self, clips: Clips, pairs: Tensor) -> Tensor:
+        scales = self.metric.scales(clips.means, clips.lengths)[pairs].prod(-1)
+        return (
+            -(row_distances(clips.means, pairs) / scales).clamp(min=MIN_DISTANCE).log()[:, None].expand(-1, 2)
+        )
 
 
 def reliability(pose: Tensor) -> Tensor:

@@ -1,86 +1,138 @@
-"""The three scores that a background of known people gives a pair of clips."""
+"""How alike two clips of faces are. `verify`, `identify`, `calibrate` and `evaluate faces` all ask here."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from gazesim.faces.deciding.metric import TURN, PoseMetric, reliability, weighted_means
-from gazesim.faces.reading.grouping import spread
-from gazesim.similarity import MBGS, Background, Clips, SVMMinus
+from gazesim.errors import InputError
+from gazesim.faces.deciding.faces import NOBODY, Faces, pose_of
+from gazesim.faces.deciding.metric import TURN, CentredDistance, PoseMetric, reliability
+from gazesim.records import flatten, map_tensors
+from gazesim.similarity import (
+    MBGS,
+    Background,
+    Clips,
+    MeanDistance,
+    NormalisedDistance,
+    Similarity,
+    Stacked,
+    SVMMinus,
+)
 
-# Faces on which the metric is fitted, at most. It has far fewer parameters than this many faces have values.
-METRIC_FACES = 8000
-# Faces and people kept as the background, at most: 25 faces each, and ten times the 250 that a clip matches.
-BACKGROUND_FACES, BACKGROUND_PEOPLE = 2500, 100
-# Keeps the logarithm finite for a clip that is compared with itself.
-MIN_DISTANCE = 1e-6
-# Pairs whose means are gathered at once: 30 MB of LBP.
-PAIR_BATCH = 2048
+SCORES = {
+    "distance": "distance of means",
+    "normalised": "normalised distance",
+    "mbgs": "MBGS",
+    "svm_minus": "SVM-minus",
+    "stacked": "normalised distance, stacked with MBGS and SVM-minus",
+}
+MEMBERS = ("normalised", "mbgs", "svm_minus")
 
 
-class Scorer(NamedTuple):
-    """A metric, and S background faces that it has corrected."""
+@dataclass(frozen=True, eq=False)
+class Scorer(Similarity):
+    """The `Similarity` that `score` names, on clips whose pose is in degrees, after `metric` corrects them.
 
+    `faces` are the background, already corrected. Its people came in so many `sets`, and a clip may be of one
+    person from each. `stack` [4] holds the weights of `MEMBERS` and a bias. `matched` and `cost` are MBGS's.
+    """
+
+    score: str
     metric: PoseMetric
-    features: Tensor  # [S, D]
-    pose: Tensor  # [S, 3], in degrees
-    people: Tensor  # [S], numbered from 0
+    faces: Faces
+    stack: Tensor | None = None
+    sets: int = 0
+    matched: int = 250
+    cost: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_score(self.score)
+
+    @cached_property
+    def similarity(self) -> Similarity:
+        """What scores the corrected clips."""
+        if self.score != "stacked":
+            return self._member(self.score)
+        return Stacked([self._member(name) for name in MEMBERS], self.stack)
+
+    @property
+    def method(self) -> str:
+        """The score, in words."""
+        return SCORES[self.score]
+
+    @property
+    def matches_strangers(self) -> bool:
+        """Whether the background has faces of all kinds, and not only the user's own people."""
+        return bool((self.faces.people == NOBODY).any())
+
+    def sides(self, clips: Clips, pairs: Tensor) -> Tensor:
+        used, pairs = pairs.unique(return_inverse=True)
+        return self.similarity.sides(self.corrected(clips.select(used)), pairs)
+
+    def corrected(self, clips: Clips) -> Clips:
+        """`clips` under the metric, with turned faces counting for less."""
+        if self.score == "distance":
+            return clips
+        pose = pose_of(clips)
+        return Clips(self.metric.correct(clips.features, pose), clips.lengths, pose / TURN, reliability(pose))
+
+    def member_scores(self, clips: Clips, pairs: Tensor) -> Tensor:
+        """What the stack weighs [P, 3]."""
+        return torch.stack([replace(self, score=name).score_pairs(clips, pairs) for name in MEMBERS], -1)
+
+    def with_people(self, faces: Faces, most: int = 2500) -> "Scorer":
+        """The scorer whose background also has up to `most` of `faces`, which are in order of person."""
+        features, pose, people = faces.thinned(most)
+        first = int(self.faces.people.max()) + 1 if len(self.faces.people) else 0
+        added = Faces(
+            self.metric.correct(features, pose), pose, first + people.unique(return_inverse=True)[1]
+        )
+        return replace(self, faces=self.faces.joined(added), sets=self.sets + 1)
+
+    def to(self, device: torch.device) -> "Scorer":
+        """The scorer on `device`."""
+        metric = map_tensors(lambda tensor: tensor.to(device), self.metric)
+        stack = None if self.stack is None else self.stack.to(device)
+        return replace(self, metric=metric, faces=self.faces.to(device), stack=stack)
+
+    def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Its tensors and its settings, for a file."""
+        tensors = (
+            flatten(self.metric, "scorer.metric")
+            | flatten(self.faces, "scorer")
+            | flatten(self.stack, "stack")
+        )
+        return tensors, {name: getattr(self, name) for name in ("score", "sets", "matched", "cost")}
 
     @classmethod
-    def fit(cls, clips: Clips, people: Tensor) -> "Scorer":
-        """From `clips` of the `people` [C]."""
-        owners, pose = people[clips.owner], pose_of(clips)
-        rows = spread(owners.argsort(stable=True), METRIC_FACES)
-        metric = PoseMetric.fit(clips.features[rows], pose[rows], owners[rows])
-        rows = rows[torch.isin(owners[rows], spread(owners[rows].unique(), BACKGROUND_PEOPLE))]
-        rows = spread(rows, BACKGROUND_FACES)
-        numbers = owners[rows].unique(return_inverse=True)[1]
-        return cls(metric, metric.correct(clips.features[rows], pose[rows]), pose[rows], numbers)
+    def restored(cls, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> "Scorer":
+        """The inverse of `stored`."""
+        metric = PoseMetric(*(tensors[f"scorer.metric.{part}"] for part in PoseMetric._fields))
+        faces = Faces(*(tensors[f"scorer.{part}"] for part in Faces._fields))
+        return cls(metric=metric, faces=faces, stack=tensors.get("stack"), **settings)
 
-    def without_background(self) -> "Scorer":
-        """The metric alone, which holds nobody's face."""
-        return Scorer(self.metric, self.features[:0], self.pose[:0], self.people[:0])
+    @cached_property
+    def _background(self) -> Background:
+        features, pose, people = self.faces
+        return Background(features, pose / TURN, people, self.sets)
 
-    def log_distances(self, clips: Clips, pairs: Tensor) -> Tensor:
-        """The logs [P] of the distances between the corrected means of `pairs` [P, 2] of `clips`."""
-        used, pairs = pairs.unique(return_inverse=True)
-        clips = clips.select(used)
-        means = self._means(clips)
-        distances = [means[part].diff(dim=1).norm(dim=-1)[:, 0] for part in pairs.split(PAIR_BATCH)]
-        scales = self.metric.scales(means, clips.lengths)[pairs].prod(-1)
-        return (torch.cat(distances) / scales).clamp(min=MIN_DISTANCE).log()
-
-    def background_scores(self, clips: Clips, pairs: Tensor) -> Tensor:
-        """The two-sided MBGS and SVM-minus scores [P, 2] of `pairs` [P, 2] of `clips`.
-
-        Each clip's models leave out the background's nearest person. Users calibrate on the people whom they
-        go on to verify, and a model that had its own person among the negatives would refuse them.
-        """
-        used, pairs = pairs.unique(return_inverse=True)
-        clips = clips.select(used)
-        pose, means = pose_of(clips), self._means(clips)
-        corrected = Clips(self.metric.correct(clips.features, pose), clips.lengths, pose / TURN)
-        known = weighted_means(self.features, reliability(self.pose), self.people, int(self.people.max()) + 1)
-        nearest = torch.cdist(means, known).argmin(-1)
-        models = means.new_zeros(2, len(clips), means.shape[1] + 1)
-        for person in nearest.unique():
-            others, group = self.people != person, corrected.select(nearest == person)
-            background = Background(self.features[others], self.pose[others] / TURN)
-            for model, similarity in zip(models, (MBGS, SVMMinus), strict=True):
-                model[nearest == person] = torch.column_stack(similarity(background).fit(group))
-        sides = models @ functional.pad(means, (0, 1), value=1).T
-        return sides[:, pairs, pairs.flip(1)].mean(-1).T
-
-    def _means(self, clips: Clips) -> Tensor:
-        pose = pose_of(clips)
-        return weighted_means(
-            self.metric.correct(clips.features, pose), reliability(pose), clips.owner, len(clips)
-        )
+    def _member(self, name: str) -> Similarity:
+        if name == "distance":
+            return MeanDistance()
+        if name == "normalised":
+            return (
+                NormalisedDistance(self._background)
+                if self.matches_strangers
+                else CentredDistance(self.metric)
+            )
+        return (MBGS if name == "mbgs" else SVMMinus)(self._background, self.matched, self.cost)
 
 
-def pose_of(clips: Clips) -> Tensor:
-    """Yaw, pitch and roll [T, 3]. An angle that the clips lack counts as frontal."""
-    pose = clips.features[:, :0] if clips.pose is None else clips.pose
-    return functional.pad(pose, (0, 3 - pose.shape[1]))
+def check_score(score: str) -> None:
+    """Refuse a name that is no score's."""
+    if score not in SCORES:
+        raise InputError(f"Unknown score {score!r}. Choose from: {', '.join(SCORES)}.")

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import torch
 
-from gazesim.errors import InputError
 from gazesim.faces.clips import FaceClip, FaceReader, Source
 from gazesim.faces.deciding.calibration import Calibration, as_clips
+from gazesim.faces.deciding.rule import choose_rule, open_calibration
 
 
 class Verdict(NamedTuple):
@@ -18,6 +18,8 @@ class Verdict(NamedTuple):
     threshold: float
     a: FaceClip
     b: FaceClip
+    chance: float | None  # that a stranger scores as high; None under a threshold set by hand
+    unsure: bool  # the score is so near the threshold that other pictures could well turn the verdict
 
     def __bool__(self) -> bool:
         # A tuple is always true, and `if verifier.verify(a, b):` must not accept everybody.
@@ -25,42 +27,29 @@ class Verdict(NamedTuple):
 
 
 class Verifier:
-    """Compares clips by the distance between their mean descriptors, or by a `calibration`'s score."""
+    """Compares clips against a background, so that strangers pass at the rate `far` whatever their looks.
+
+    `far` is by default 0.001, or the `calibration`'s own. `score` names another score than the default.
+    """
 
     def __init__(
-        self, calibration: Calibration | str | Path | None = None, reader: FaceReader | None = None
+        self,
+        calibration: Calibration | str | Path | None = None,
+        reader: FaceReader | None = None,
+        far: float | None = None,
+        score: str | None = None,
     ) -> None:
         self.reader = reader or FaceReader()
         self.calibration = open_calibration(calibration, self.reader)
-        self.threshold = self.calibration.threshold if self.calibration else own_threshold(self.reader)
+        self.rule = choose_rule(self.reader, self.calibration, far, score)
+        self.threshold = self.rule.threshold()
 
+    @torch.no_grad()
     def verify(self, a: Source | FaceClip, b: Source | FaceClip) -> Verdict:
         """The verdict on two clips. Raises `NoFaceError` if either shows no face that can be judged."""
-        first, second = self.reader.read(a), self.reader.read(b)
-        if self.calibration:
-            pair = torch.tensor([[0, 1]], device=self.reader.device)
-            score = float(self.calibration.score_pairs(as_clips([first, second]), pair))
-        else:
-            score = -float(torch.dist(first.features.mean(0), second.features.mean(0)))
-        return Verdict(score >= self.threshold, score, self.threshold, first, second)
-
-
-def open_calibration(calibration: Calibration | str | Path | None, reader: FaceReader) -> Calibration | None:
-    """`calibration`, loaded if it is a path, on the reader's device, and checked to fit its descriptor."""
-    if calibration is None:
-        return None
-    opened = calibration if isinstance(calibration, Calibration) else Calibration.load(calibration)
-    if opened.signature is None:
-        raise InputError("This calibration does not say which descriptor it is for: give `fit` a signature.")
-    opened.signature.require(reader.signature, "The calibration" if opened is calibration else calibration)
-    return opened.to(reader.device)
-
-
-def own_threshold(reader: FaceReader) -> float:
-    """The threshold of the reader's descriptor, for use without a calibration."""
-    if reader.descriptor.threshold is None:
-        raise InputError(
-            f"The descriptor {reader.descriptor.name} has no threshold: "
-            "run `gazesim calibrate` with it and pass the file, or set descriptor.threshold."
+        first, second, rule = self.reader.read(a), self.reader.read(b), self.rule
+        score = float(rule.scorer.score_pairs(as_clips([first, second]), torch.tensor([[0, 1]])))
+        chance = rule.strangers.chance(score) if rule.measured else None
+        return Verdict(
+            score >= self.threshold, score, self.threshold, first, second, chance, rule.is_unsure(score)
         )
-    return reader.descriptor.threshold

@@ -15,8 +15,8 @@ from gazesim.faces.reading.alignment import face_widths
 
 # On Pointing'04, distances between people hold down to faces 34 px wide, and are 15% shorter at 26 px.
 MIN_WIDTH = 32
-# The sharpness of a face 25 to 30 px wide, once enlarged. Faces in focus have 0.2 to 0.4.
-MIN_SHARPNESS = 0.16
+# The sharpness of a face 20 to 25 px wide, once enlarged. Faces in focus have 0.2 to 0.4.
+MIN_SHARPNESS = 0.13
 # Sharpness compares two bands, in cycles per aligned window. A face of `MIN_WIDTH` ends inside the finer one.
 COARSE_BAND, FINE_BAND = (3, 6), (12, 20)
 # What a blurred picture holds up here is sensor noise, which the fine band holds as well.

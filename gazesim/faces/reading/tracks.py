@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from gazesim.data.cuts import CutDetector
 from gazesim.data.frames import Frames, as_frame
 from gazesim.data.windows import cut_windows
 from gazesim.faces.detection import Detections, FaceDetector
 from gazesim.faces.reading.alignment import aligned_windows, head_pose
-from gazesim.faces.reading.quality import is_clear
 from gazesim.geometry import iou
 from gazesim.records import flatten, map_tensors, put_rows, take_rows, unflatten
 from gazesim.settings import Changes, Part, describe, setting
@@ -26,7 +26,7 @@ class Sightings(NamedTuple):
 
     targets: Tensor  # [S]: the numbers of their tracks
     boxes: Tensor  # [S, 4]: the detector's x, y, w, h
-    windows: Tensor  # [S, 5]: their aligned windows
+    windows: Tensor  # [S, 5]: their aligned windows, in square pixels
     pose: Tensor  # [S, 3]: yaw, pitch and roll in degrees
 
     @classmethod
@@ -39,15 +39,15 @@ class Sightings(NamedTuple):
         """The aligned faces [S, 3, size, size], RGB in 0..1, from their frame [H, W, 3]."""
         return cut_windows(pixels, self.windows, size)
 
-    def clear(self, pixels: Tensor) -> "Sightings":
-        """Those that are large and sharp enough to be judged."""
-        return take_rows(self, is_clear(pixels, self.windows))
+    def clear(self, pixels: Tensor, detector: FaceDetector) -> "Sightings":
+        """Those that can be judged."""
+        return take_rows(self, detector.can_judge(pixels, self.windows))
 
 
 class FaceFrame(NamedTuple):
     """The B faces being followed in one frame."""
 
-    pixels: Tensor  # [H, W, 3]: the frame, on the tracker's device
+    pixels: Tensor  # [H, W, 3]: the frame, on the tracker's device; with square pixels if it was looked at
     result: TrackResult | None  # None when B is 0
     targets: Tensor  # [B]: each row's track number, counted from 0 and never used again
     changed: Tensor  # [B], bool: the picture changed abruptly here, so it may now be somebody else
@@ -106,8 +106,10 @@ class FaceTracker:
         """Every setting of the detector and the rule, as nested plain values."""
         return {"detector": describe(self.detector), "rule": describe(self.rule)}
 
-    def reset(self) -> None:
-        """Forget the video so far."""
+    def reset(self, pixel_aspect: float = 1.0) -> None:
+        """Forget the video so far. The next one's pixels are `pixel_aspect` times as wide as high."""
+        self._stretch = torch.tensor([max(pixel_aspect, 1), max(1 / pixel_aspect, 1)] * 2, device=self.device)
+        self._square = pixel_aspect == 1
         blank = torch.zeros(1, 1, 3, dtype=torch.uint8, device=self.device)
         self._nobody = self.detector.look_closely(blank, torch.zeros(0, 4, device=self.device))
         self._started, self._size = 0, [0, 0]
@@ -128,14 +130,15 @@ class FaceTracker:
         self._time = time
         earlier, disturbed = self._tracks.number[changed], bool(cut | changed.any())
 
-        sightings = Sightings.of(self._tracks.number[:0], self._nobody)
+        sightings, picture = Sightings.of(self._tracks.number[:0], self._nobody), pixels
         search = disturbed or time - self._searched > self.rule.search_every - TIME_SLACK
         if look or search or self._in_doubt() or time - self._looked > self.rule.look_every - TIME_SLACK:
-            sightings = self._detect(pixels, search)
+            picture = self._as_shown(pixels)
+            sightings = self._detect(pixels, picture, search)
         self._keep(self._tracks.unseen <= self.rule.patience)
         targets = self._tracks.number
         result = self.tracker.result if len(targets) else None
-        return FaceFrame(pixels, result, targets, torch.isin(targets, earlier), sightings)
+        return FaceFrame(picture, result, targets, torch.isin(targets, earlier), sightings)
 
     def state(self) -> dict[str, Any]:
         """What `restore` needs besides the tracker's own state, as a JSON value."""
@@ -163,10 +166,20 @@ class FaceTracker:
         self._keep(~(abrupt & cut))
         return (abrupt | cut)[~(abrupt & cut)]
 
-    def _detect(self, pixels: Tensor, search: bool) -> Sightings:
+    def _as_shown(self, pixels: Tensor) -> Tensor:
+        if self._square:
+            return pixels
+        image = pixels.permute(2, 0, 1)[None].float()
+        image = interpolate(image, scale_factor=self._stretch.tolist()[1::-1], mode="bilinear")
+        return image[0].permute(1, 2, 0).round().byte().contiguous()
+
+    def _in_frame(self, faces: Detections) -> Detections:
+        return faces._replace(boxes=faces.boxes / self._stretch)
+
+    def _detect(self, pixels: Tensor, picture: Tensor, search: bool) -> Sightings:
         """Confirm the tracks and, if asked or if one has just gone missing, search for more faces."""
         tracks, boxes = self._tracks, self._boxes()
-        faces = self.detector.look_closely(pixels, boxes, tracks.roll)
+        faces = self._in_frame(self.detector.look_closely(picture, boxes * self._stretch, tracks.roll))
         found = faces.scores >= self.rule.keep_score
         # Where two tracks have settled on one face, it stays with the one that was nearer.
         rank = iou(boxes, faces.boxes).argsort(stable=True).argsort()
@@ -183,7 +196,7 @@ class FaceTracker:
         new = self._nobody
         if search or missing.any():
             self._searched = self._time
-            new = self.detector(pixels, known=faces.boxes[found])
+            new = self._in_frame(self.detector(picture, known=faces.boxes[found] * self._stretch))
             rows, matches = _match(boxes, new.boxes, ~found)
             faces, found = put_rows(faces, rows, take_rows(new, matches)), found.index_fill(0, rows, True)
             new = take_rows(new, torch.ones_like(new.scores, dtype=torch.bool).index_fill(0, matches, False))
@@ -212,7 +225,7 @@ class FaceTracker:
     def _start(self, pixels: Tensor, faces: Detections) -> Sightings:
         # New faces are numbered from left to right, which is how people expect to find them in a table.
         faces = take_rows(faces, faces.boxes[:, 0].argsort())
-        new = self._new_tracks(pixels, faces.boxes)
+        new = self._new_tracks(pixels, faces.boxes)._replace(roll=aligned_windows(faces.landmarks)[:, 4])
         if len(faces.boxes):
             (self.tracker.add if len(self._tracks.number) else self.tracker.init)(pixels, faces.boxes)
             self._tracks = map_tensors(lambda *both: torch.cat(both), self._tracks, new)
