@@ -3,6 +3,7 @@
 import argparse
 import math
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -86,12 +87,10 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
     sets = {"LFW": lfw(options.data, HELD_OUT), "FairFace": fairface(options.data, HELD_OUT)}
     known, fair = (describe(reader, photographs) for photographs in sets.values())
     for (name, photographs), faces in zip(sets.items(), (known, fair), strict=True):
-        yield Row(
-            name,
-            f"{len(photographs)} photographs",
-            100 - 100 * len(faces.pose) / len(photographs),
-            "% refused",
-        )
+        sizes = sorted(Counter(own.group for own in photographs).items())
+        notes = {group: 100 - 100 * int((faces.groups == at).sum()) / size for at, (group, size) in enumerate(sizes)}
+        refused = 100 - 100 * len(faces.pose) / len(photographs)
+        yield Row(name, f"{len(photographs)} photographs", refused, "% refused", notes={**notes})
     judge, names = partial(verdicts, device=reader.device), sorted({own.group for own in sets["FairFace"]})
     for score in SCORES:
         rule = choose_rule(reader, None, None, score)

@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 from sklearn.cluster import KMeans
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from benchmarks.harness import argument_parser
 from benchmarks.wild_faces import FITTING, Described, describe, fairface, lfw, pairs_of
@@ -44,7 +45,7 @@ def disguised(reader: FaceReader, faces: Described) -> Tensor:
         as_frame(DISGUISES[row % len(DISGUISES)](Image.fromarray(crop.numpy()), random))
         for row, crop in enumerate(faces.thumbnails)
     ]
-    return reader.descriptor(torch.stack(crops).permute(0, 3, 1, 2) / 255)
+    return reader.descriptor(torch.stack(crops).permute(0, 3, 1, 2) / 255, photographs=True)
 
 
 def centres(features: Tensor, pose: Tensor, metric: PoseMetric, each: int, fewest: int = 4) -> Faces:
@@ -58,9 +59,10 @@ def centres(features: Tensor, pose: Tensor, metric: PoseMetric, each: int, fewes
 
 def background(features: Tensor, covered: Tensor, pose: Tensor, score: str) -> Scorer:
     """The base of a `Shipped`. Its metric only whitens a little: FairFace has one face a person."""
+    features, covered = normalize(features), normalize(covered)
     metric = PoseMetric.fit(features, 0 * pose, torch.zeros(len(pose)), shrink=5)
     faces = centres(features, pose, metric, 7).joined(centres(covered, pose, metric, 20))
-    return Scorer(score, metric, faces, matched=100, cost=10)
+    return Scorer(score, metric, faces, matched=100, cost=20, unit_length=True)
 
 
 def tail(scores: Tensor, rates: tuple[float, ...] = (0.03, 0.01, 0.003, 0.001)) -> Strangers:
@@ -93,17 +95,17 @@ def wrong_pairs(
 
 
 def fit(
-    reader: FaceReader, fair: Described, known: Described, default: str = "stacked", margin: float = 0.6
+    reader: FaceReader, fair: Described, known: Described, shares: tuple[float, ...] = (0.7, 0.15, 0.15), margin: float = 0.8
 ) -> Shipped:
-    """The background, with a stack in which the distance has as much say as the two SVMs together.
+    """The background, with a stack whose members have those `shares` of the say.
 
     Rates measured on so few people are uncertain, so thresholds aim at the share `margin` of theirs.
     """
     covered = disguised(reader, fair)
-    shipped = Shipped(background(fair.features, covered, fair.pose, default), {}, reader.signature)
+    shipped = Shipped(background(fair.features, covered, fair.pose, "stacked"), {}, reader.signature)
     sets = list(wrong_pairs(shipped, fair, covered, known))
     deviation, mean = torch.std_mean(torch.cat(sets[:-3])[:, 1:], 0)
-    weight = torch.tensor([0.5, 0.25, 0.25]) / deviation
+    weight = torch.tensor(shares) / deviation
     stack, strangers = torch.cat([weight, -weight[None] @ mean]), {}
     sets = [torch.column_stack([own, own[:, 1 : 1 + len(MEMBERS)] @ weight + stack[-1]]) for own in sets]
     for column, score in enumerate(SCORES):

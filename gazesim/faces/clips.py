@@ -107,10 +107,10 @@ class FaceReader:
         video = Video(source) if isinstance(source, str | Path) else None
         name, problems = str(source) if video else "The clip", list[str]()
         if video and not video.images:
-            looks = self._follow(video)
+            looks, photographs = self._follow(video), False
         else:
-            looks = self._search(video.images if video else _images(source), problems)
-        views, features, skipped = self._describe(looks)
+            looks, photographs = self._search(video.images if video else _images(source), problems), True
+        views, features, skipped = self._describe(looks, photographs)
         if video and video.damage:
             problems.append(video.damage)
         if views is None:
@@ -167,7 +167,7 @@ class FaceReader:
             started += len(targets)
             yield _Look(index, 1, pixels, Sightings.of(targets, faces))
 
-    def _describe(self, looks: Iterable[_Look]) -> tuple[_Views | None, Tensor, int]:
+    def _describe(self, looks: Iterable[_Look], photographs: bool) -> tuple[_Views | None, Tensor, int]:
         """The clear faces among `looks`, their descriptors, and the number of unclear ones."""
         views, features, waiting, skipped = [], [], [], 0
         for index, interval, pixels, sightings in looks:
@@ -190,10 +190,10 @@ class FaceReader:
             )
             waiting.append(crops)
             if sum(map(len, waiting)) >= CHUNK[self.device.type]:
-                features.append(self.descriptor(torch.cat(waiting)))
+                features.append(self.descriptor(torch.cat(waiting), photographs))
                 waiting.clear()
         if waiting:
-            features.append(self.descriptor(torch.cat(waiting)))
+            features.append(self.descriptor(torch.cat(waiting), photographs))
         if not views:
             return None, torch.zeros(0), skipped
         return map_tensors(lambda *parts: torch.cat(parts), *views), torch.cat(features), skipped

@@ -25,7 +25,7 @@ REACH_RATIO = 1.25
 # with the person.
 _TEXTURE: dict[str, Any] = {"size": 100, "reach": math.inf, "aligned": False}
 PRESETS: dict[str, tuple[type[nn.Module], dict[str, Any]]] = {
-    "dlib": (FaceResNet, {"size": 150, "reach": 0.54}),
+    "dlib": (FaceResNet, {"size": 150, "reach": 0.54, "mirror": True}),
     "lbp": (lbp.LBP, {"threshold": -1.31, **_TEXTURE}),
     "cslbp": (lbp.CSLBP, {"threshold": -1.03, **_TEXTURE}),
     "fplbp": (lbp.FPLBP, {"threshold": -1.62, **_TEXTURE}),
@@ -64,6 +64,7 @@ class Descriptor(nn.Module):
         reach: the distance beyond which a face in a clip is taken for somebody else's. By default it is
             `REACH_RATIO` times the threshold's.
         aligned: false to give the network a data set's crops as they come.
+        mirror: whether a photograph is also described in the mirror, which makes up for having one view.
     """
 
     mean: Tensor
@@ -81,12 +82,14 @@ class Descriptor(nn.Module):
         threshold: float | None = None,
         reach: float | None = None,
         aligned: bool = True,
+        mirror: bool = False,
     ) -> None:
         super().__init__()
         if threshold is not None and not threshold < 0:
             raise InputError(f"A score is minus a distance, so a threshold is below 0, not {threshold}.")
         self.network, self.size, self.name = network.eval(), size, name
         self.unit_length, self.threshold, self.aligned = unit_length, threshold, aligned
+        self.mirror = mirror
         self.reach = reach or (math.inf if threshold is None else -REACH_RATIO * threshold)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
@@ -105,7 +108,9 @@ class Descriptor(nn.Module):
         """Where the descriptor computes."""
         return self.mean.device
 
-    def forward(self, crops: Tensor) -> Tensor:
+    def forward(self, crops: Tensor, photographs: bool = False) -> Tensor:
+        if photographs and self.mirror:
+            return self(torch.cat([crops, crops.flip(-1)])).unflatten(0, (2, -1)).mean(0)
         return torch.cat([self._describe(part) for part in crops.split(CHUNK[self.device.type])])
 
     def signature(self) -> Signature:

@@ -76,10 +76,10 @@ class FaceDetector(Part):
         known = frame.new_zeros(0, 4, dtype=torch.float32) if known is None else known
         boxes = self.search(frame)
         faces = self.look_closely(frame, boxes[_apart(boxes, known, self.same_face)])
+        faces = self._stood_upright(frame, faces)
         roll = aligned_windows(faces.landmarks)[:, 4]
         tilted = ((roll.abs() > self.max_tilt) & (faces.scores > self.candidate_score)).nonzero()[:, 0]
         faces = put_rows(faces, tilted, self.look_closely(frame, faces.boxes[tilted], roll[tilted]))
-        faces = self._stood_upright(frame, faces)
         faces = take_rows(
             faces, (faces.scores >= self.min_score) & _apart(faces.boxes, known, self.same_face)
         )

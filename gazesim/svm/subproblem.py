@@ -3,7 +3,7 @@
     minimise  d^T K d / 2 + gradient . d    over  low <= d <= high,  with  sum(d) = 0 if there is a bias.
 
 A primal-dual active-set method is exact and takes a handful of factorisations, but can cycle. Where it does,
-an interior-point method, which cannot, finds the active set and hands it back for the exact last step.
+an interior-point method finds the active set and hands it back for the exact last step.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,10 @@ from gazesim.svm.kernels import Kernel
 # Factorisations in an active-set run (one that settles at all nearly always does so in 20), and solves with
 # each factor, which remove the ridge's damping. Polishing meets the worst-conditioned problems.
 ACTIVE_SET_EFFORT, POLISH_EFFORT = (20, 2), (4, 5)
-INTERIOR_STEPS = 80
+INTERIOR_STEPS = 100
+# Mehrotra's steps nearly always finish within this many, but about one problem in thousands makes them cycle.
+# Plain steps along the central path, each aiming at this share of the gap, then take over.
+BOLD_STEPS, CAUTIOUS_SHRINK = 40, 0.3
 # The interior-point method stops at this complementarity, relative to the sum of the dual variables.
 INTERIOR_GAP = 1e-10
 # The usual share of the way to the boundary.
@@ -138,6 +141,8 @@ def _interior_point(problem: Subproblem, bias: bool) -> Iterate:
         second_order = (stretch + 1).mul_(stretch).mul_(products)
         shrink = 1 - reach - reach.square() * second_order.sum((1, 2))[:, None] / gap
         centring = second_order.add_((shrink**3 * gap / count * real)[:, None]).div_(slack)
+        if left < INTERIOR_STEPS - BOLD_STEPS:
+            centring = (CAUTIOUS_SHRINK * gap / count * real)[:, None] / slack
         # Corrector.
         more_step, more_shift = solve(target + centring[:, 0] - centring[:, 1], total)
         more_slack = more_step[:, None] * sign

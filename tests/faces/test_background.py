@@ -25,7 +25,7 @@ def test_strangers_in_a_tight_cluster_score_like_those_in_a_loose_one():
     clips = Clips(points[:, :40].flatten(0, 1), torch.ones(80, dtype=torch.long))
     pairs = torch.combinations(torch.arange(40))
     plain, normalised = (
-        [score.score_pairs(clips, pairs + start).mean() for start in (0, 40)]
+        [float(score.score_pairs(clips, pairs + start).mean()) for start in (0, 40)]
         for score in (MeanDistance(), NormalisedDistance(Background(points[:, 40:].flatten(0, 1))))
     )
     assert plain[1] < 4 * plain[0] and normalised[0] == pytest.approx(normalised[1], abs=0.03)

@@ -210,3 +210,11 @@ def test_cuda_matches_cpu(shape):
         results.append((model.weight.detach().cpu(), torch.autograd.grad(model.weight.sum(), leaf)[0].cpu()))
     assert relative_error(results[1][0], results[0][0]) < 1e-3
     assert relative_error(results[1][1], results[0][1]) < 1e-2
+
+
+def test_the_steps_that_end_a_cycle_reach_the_same_optimum(monkeypatch):
+    x = torch.randn(20, 101, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64) / 5
+    y, weights = torch.tensor([1] + [-1] * 100), torch.tensor([100.0] + [1] * 100)
+    bold = fit_svm(x, y, 10.0, sample_weight=weights)
+    monkeypatch.setattr("gazesim.svm.subproblem.BOLD_STEPS", 0)
+    torch.testing.assert_close(fit_svm(x, y, 10.0, sample_weight=weights).weight, bold.weight, atol=1e-4, rtol=0)

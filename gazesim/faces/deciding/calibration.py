@@ -215,7 +215,8 @@ def check_people(count: int) -> None:
 
 
 def _fit_scorer(shipped: Shipped | None, score: str | None, faces: Faces) -> Scorer:
-    metric = PoseMetric.fit(*faces.thinned(METRIC_FACES))
+    features, pose, people = faces.thinned(METRIC_FACES)
+    metric = PoseMetric.fit(shipped.base.scaled(features) if shipped else features, pose, people)
     if shipped:
         return shipped.scorer(score, metric).with_people(faces)
     unstacked = "normalised" if score in (None, "stacked") else str(score)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from gazesim.errors import InputError
 from gazesim.faces.deciding.faces import NOBODY, Faces, pose_of
@@ -48,6 +49,7 @@ class Scorer(Similarity):
     sets: int = 0
     matched: int = 250
     cost: float = 1.0
+    unit_length: bool = False  # whether descriptors are scaled to length 1 before the metric
 
     def __post_init__(self) -> None:
         check_score(self.score)
@@ -73,12 +75,16 @@ class Scorer(Similarity):
         used, pairs = pairs.unique(return_inverse=True)
         return self.similarity.sides(self.corrected(clips.select(used)), pairs)
 
+    def scaled(self, features: Tensor) -> Tensor:
+        """`features` [N, D] as the metric takes them."""
+        return normalize(features) if self.unit_length else features
+
     def corrected(self, clips: Clips) -> Clips:
         """`clips` under the metric, with turned faces counting for less."""
         if self.score == "distance":
             return clips
         pose = pose_of(clips)
-        return Clips(self.metric.correct(clips.features, pose), clips.lengths, pose / TURN, reliability(pose))
+        return Clips(self.metric.correct(self.scaled(clips.features), pose), clips.lengths, pose / TURN, reliability(pose))
 
     def member_scores(self, clips: Clips, pairs: Tensor) -> Tensor:
         """What the stack weighs [P, 3]."""
@@ -89,7 +95,7 @@ class Scorer(Similarity):
         features, pose, people = faces.thinned(most)
         first = int(self.faces.people.max()) + 1 if len(self.faces.people) else 0
         added = Faces(
-            self.metric.correct(features, pose), pose, first + people.unique(return_inverse=True)[1]
+            self.metric.correct(self.scaled(features), pose), pose, first + people.unique(return_inverse=True)[1]
         )
         return replace(self, faces=self.faces.joined(added), sets=self.sets + 1)
 
@@ -106,7 +112,7 @@ class Scorer(Similarity):
             | flatten(self.faces, "scorer")
             | flatten(self.stack, "stack")
         )
-        return tensors, {name: getattr(self, name) for name in ("score", "sets", "matched", "cost")}
+        return tensors, {name: getattr(self, name) for name in ("score", "sets", "matched", "cost", "unit_length")}
 
     @classmethod
     def restored(cls, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> "Scorer":

@@ -18,7 +18,7 @@ FILE = SHIPPED_WEIGHTS / "face_background.safetensors"
 
 
 class Shipped(NamedTuple):
-    """`base` holds the faces as the descriptor gave them, and names the default score."""
+    """`base` holds the faces before any metric, and names the default score."""
 
     base: Scorer
     strangers: dict[str, Strangers]  # by score
