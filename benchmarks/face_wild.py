@@ -88,7 +88,10 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
     known, fair = (describe(reader, photographs) for photographs in sets.values())
     for (name, photographs), faces in zip(sets.items(), (known, fair), strict=True):
         sizes = sorted(Counter(own.group for own in photographs).items())
-        notes = {group: 100 - 100 * int((faces.groups == at).sum()) / size for at, (group, size) in enumerate(sizes)}
+        notes = {
+            group: 100 - 100 * int((faces.groups == at).sum()) / size
+            for at, (group, size) in enumerate(sizes)
+        }
         refused = 100 - 100 * len(faces.pose) / len(photographs)
         yield Row(name, f"{len(photographs)} photographs", refused, "% refused", notes={**notes})
     judge, names = partial(verdicts, device=reader.device), sorted({own.group for own in sets["FairFace"]})

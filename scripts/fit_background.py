@@ -95,7 +95,11 @@ def wrong_pairs(
 
 
 def fit(
-    reader: FaceReader, fair: Described, known: Described, shares: tuple[float, ...] = (0.7, 0.15, 0.15), margin: float = 0.8
+    reader: FaceReader,
+    fair: Described,
+    known: Described,
+    shares: tuple[float, ...] = (0.7, 0.15, 0.15),
+    margin: float = 0.8,
 ) -> Shipped:
     """The background, with a stack whose members have those `shares` of the say.
 

@@ -217,4 +217,6 @@ def test_the_steps_that_end_a_cycle_reach_the_same_optimum(monkeypatch):
     y, weights = torch.tensor([1] + [-1] * 100), torch.tensor([100.0] + [1] * 100)
     bold = fit_svm(x, y, 10.0, sample_weight=weights)
     monkeypatch.setattr("gazesim.svm.subproblem.BOLD_STEPS", 0)
-    torch.testing.assert_close(fit_svm(x, y, 10.0, sample_weight=weights).weight, bold.weight, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        fit_svm(x, y, 10.0, sample_weight=weights).weight, bold.weight, atol=1e-4, rtol=0
+    )

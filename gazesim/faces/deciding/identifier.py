@@ -131,7 +131,9 @@ class Identifier:
         }
         seen = faces.sightings.clear(faces.pixels, self.reader.faces.detector)
         if targets := seen.targets.tolist():
-            described = torch.cat([descriptor(seen.crops(faces.pixels, descriptor.size), look), seen.pose], -1)
+            described = torch.cat(
+                [descriptor(seen.crops(faces.pixels, descriptor.size), look), seen.pose], -1
+            )
             for target, view in zip(targets, described, strict=True):
                 # A face unlike its track so far is somebody else: after a dissolve, or a change of face.
                 last = stretches[target].views[-self.recent :]

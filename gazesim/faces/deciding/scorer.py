@@ -84,7 +84,12 @@ class Scorer(Similarity):
         if self.score == "distance":
             return clips
         pose = pose_of(clips)
-        return Clips(self.metric.correct(self.scaled(clips.features), pose), clips.lengths, pose / TURN, reliability(pose))
+        return Clips(
+            self.metric.correct(self.scaled(clips.features), pose),
+            clips.lengths,
+            pose / TURN,
+            reliability(pose),
+        )
 
     def member_scores(self, clips: Clips, pairs: Tensor) -> Tensor:
         """What the stack weighs [P, 3]."""
@@ -95,7 +100,9 @@ class Scorer(Similarity):
         features, pose, people = faces.thinned(most)
         first = int(self.faces.people.max()) + 1 if len(self.faces.people) else 0
         added = Faces(
-            self.metric.correct(self.scaled(features), pose), pose, first + people.unique(return_inverse=True)[1]
+            self.metric.correct(self.scaled(features), pose),
+            pose,
+            first + people.unique(return_inverse=True)[1],
         )
         return replace(self, faces=self.faces.joined(added), sets=self.sets + 1)
 
@@ -112,7 +119,9 @@ class Scorer(Similarity):
             | flatten(self.faces, "scorer")
             | flatten(self.stack, "stack")
         )
-        return tensors, {name: getattr(self, name) for name in ("score", "sets", "matched", "cost", "unit_length")}
+        return tensors, {
+            name: getattr(self, name) for name in ("score", "sets", "matched", "cost", "unit_length")
+        }
 
     @classmethod
     def restored(cls, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> "Scorer":
