@@ -1,8 +1,14 @@
-"""Choosing the device that a user named."""
+"""Choosing the device that a user named, and the precision to work in."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import torch
 
 from gazesim.errors import InputError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def resolve_device(device: str | torch.device = "cpu") -> torch.device:
@@ -18,3 +24,24 @@ def resolve_device(device: str | torch.device = "cpu") -> torch.device:
     if chosen.type == "cuda" and (chosen.index or 0) >= (count := torch.cuda.device_count()):
         raise InputError(f"device={device} needs a GPU, and torch finds {count} here: use device=cpu.")
     return chosen
+
+
+def in_float32(function: Function) -> Function:
+    """`function`, with autocast off and new tensors in float32, whatever the caller's own networks need."""
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        default, autocast = torch.get_default_dtype(), [*filter(torch.is_autocast_enabled, ("cpu", "cuda"))]
+        try:
+            if default != torch.float32:
+                torch.set_default_dtype(torch.float32)
+            for device in autocast:
+                torch.set_autocast_enabled(device, False)
+            return function(*arguments, **options)
+        finally:
+            if default != torch.float32:
+                torch.set_default_dtype(default)
+            for device in autocast:
+                torch.set_autocast_enabled(device, True)
+
+    return cast(Function, call)

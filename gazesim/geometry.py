@@ -140,20 +140,28 @@ def as_boxes(boxes: Any) -> Tensor:
         raise InputError(
             f"Cannot read {boxes!r} as boxes: give x,y,w,h in pixels, or rows of them."
         ) from error
-    if result.ndim != 2 or result.shape[1] != 4 or not len(result):
+    result = result if result.numel() else result.view(0, 4)
+    if result.ndim != 2 or result.shape[1] != 4:
         raise InputError(f"Boxes have shape {tuple(np.shape(array))}: give x,y,w,h, or [B, 4] rows of them.")
     return result
 
 
-def check_boxes(boxes: Tensor, frame_sizes: Tensor) -> None:
-    """Refuse any of `boxes` [B, 4] that cannot be tracked in frames of width and height [B, 2] or [2]."""
+def check_boxes(boxes: Tensor, frame_sizes: Tensor, typed: bool = False) -> None:
+    """Refuse any of `boxes` [B, 4] that cannot be tracked in frames of width and height [B, 2] or [2].
+
+    Where they were `typed`, also refuse one that lies mostly outside the frame and would fit as two corners.
+    """
     sizes = frame_sizes.cpu().expand(len(boxes), 2)
     corner, size = boxes.split(2, -1)
+    centre, inside = corner + size / 2, ((corner + size).minimum(sizes) - corner.clamp(min=0)) / size
+    as_corners = ((corner >= 0) & (corner < size) & (size <= sizes)).all(-1) & (inside.prod(-1) < 0.5) & typed
     faults = {
         "has a value that is not a finite number": ~boxes.isfinite(),
         "is less than one pixel wide or high": size < 1,
         "lies wholly outside the frame": (corner >= sizes) | (corner + size <= 0),
         f"is over {MAX_OVERHANG} times the size of the frame": size > MAX_OVERHANG * sizes,
+        "lies mostly outside the frame": ((centre < 0) | (centre > sizes)) & (size <= sizes)
+        | as_corners[:, None],
     }
     for fault, found in faults.items():
         for row in found.any(-1).nonzero().flatten().tolist():

@@ -25,6 +25,7 @@ from typing import (
 
 from torch import nn
 
+from gazesim.devices import in_float32
 from gazesim.errors import InputError
 
 # New values by name. A value may itself be changes, to the part of that name.
@@ -75,6 +76,7 @@ class Part(nn.Module):
         # A network that was given as a source of weights is not itself part of the module.
         (object if "weights" in own.metadata else nn.Module).__setattr__(self, name, value)
 
+    @in_float32
     def __post_init__(self) -> None:
         self.setup()
 

@@ -37,7 +37,7 @@ def test_an_impossible_box_is_named_with_the_frame_and_the_form(box):
         check_boxes(as_boxes([[1, 1, 5, 5], box]), torch.tensor([320, 240]))
 
 
-@pytest.mark.parametrize("boxes", [[], [1, 2, 3], "1,2,3,4", [[1, 2, 3, 4], [1]], None])
+@pytest.mark.parametrize("boxes", [[1, 2, 3], "1,2,3,4", [[1, 2, 3, 4], [1]], None])
 def test_other_things_are_not_boxes(boxes):
     with pytest.raises(InputError, match="x,y,w,h"):
         as_boxes(boxes)

@@ -28,8 +28,8 @@ def run(job: Job) -> None:
     groups = arguments.groups and read_groups(arguments.groups, [person for person, _ in clips])
     shown = progress(clips, "Reading faces")
     calibration = calibrate(shown, arguments.far, build_reader(job), notice, job.config.score, groups)
-    report, path = calibration.report, job.out / FILE_NAME
-    calibration.save(path)
+    report, path = calibration.report, job.folder / FILE_NAME
+    calibration.save(job.out / FILE_NAME)
     settings = {"method": calibration.method, "far": calibration.far, "threshold": calibration.threshold}
     write_json(job.out / "metrics.json", settings | asdict(report))
 

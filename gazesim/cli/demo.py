@@ -28,4 +28,4 @@ def run(job: Job) -> None:
     boxes = torch.tensor([row.box for row in read_tracks(demo.recording.tracks.path)]).view_as(scene.boxes)
     print(f"Mean overlap with the true boxes: {iou(boxes, scene.boxes).mean():.2f}")
     if job.arguments.overlay:
-        print(f"To watch, open {demo.overlay}")
+        print(f"To watch, open {job.folder / demo.overlay.name}")

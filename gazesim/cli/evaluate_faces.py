@@ -29,6 +29,7 @@ from gazesim.metrics import roc
 from gazesim.plotting.face_scores import pairs_figure, roc_figure
 from gazesim.plotting.tracks import save_figure
 
+SHARES_WORK = True
 PAPER_DESCRIPTORS = ("cslbp", "fplbp", "lbp")
 COLUMNS = ("accuracy", "accuracy_std", "auc", "eer", "fold_auc", "auc_low", "auc_high", "p_against_mbgs")
 # For each descriptor, the pairs that are listed and that are pictured.
@@ -60,7 +61,7 @@ def run(job: Job) -> None:
         _report(results, dataset, job)
         if groups:
             _report_groups(next(iter(results.values())), dataset, groups, job.out)
-        print(f"The results are in {job.out}")
+        print(f"The results are in {job.folder}")
 
 
 def _people(dataset: FaceSet, pairs: Sequence[Pair]) -> list[str]:

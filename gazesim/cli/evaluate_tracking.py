@@ -18,6 +18,8 @@ from gazesim.plotting.success import threshold_plot
 from gazesim.plotting.tracks import save_figure
 from gazesim.tracking.session import sparing_threads
 
+SHARES_WORK = True
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("dataset", type=Path, help="OTB, VOT, GOT-10k, LaSOT, UAV123, or folders of your own")
@@ -36,6 +38,7 @@ def run(job: Job) -> None:
         evaluation = evaluate(tracker, sequences, batch, shown)
     if is_main():
         _report(evaluation, job.out)
+        print(f"The results are in {job.folder}")
 
 
 def _report(evaluation: Evaluation, out: Path) -> None:
@@ -66,4 +69,3 @@ def _report(evaluation: Evaluation, out: Path) -> None:
         for name, own in [*metrics["sequences"].items(), ("All", metrics)]
     ]
     print_table(["sequence", "frames", *columns, "fps"], rows, f"One pass, {metrics['layout']} layout")
-    print(f"The results are in {out}")

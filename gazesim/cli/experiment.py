@@ -53,4 +53,4 @@ def run(job: Job) -> None:
     write_table(job.out / "table.csv", report.header, report.rows)
     save_figure(report.figure, job.out / "figure.png")
     print_table(report.header, report.summary or report.rows, f"{name}: the paper's {EXPERIMENTS[name]}")
-    print(f"The table, metrics and figure are in {job.out}")
+    print(f"The table, metrics and figure are in {job.folder}")

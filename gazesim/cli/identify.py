@@ -49,7 +49,8 @@ def run(job: Job) -> None:
     write_table(job.out / "appearances.csv", APPEARANCES, ranges)
     print_table([heading.title() for heading in APPEARANCES], ranges)
     print(
-        f"Threshold {identifier.threshold:.3f} for {len(identifier.names)} enrolled. Results are in {job.out}"
+        f"Threshold {identifier.threshold:.3f} for {len(identifier.names)} enrolled. "
+        f"The results are in {job.folder}"
     )
 
 

@@ -17,10 +17,8 @@ from omegaconf import DictConfig, OmegaConf
 from gazesim.devices import resolve_device
 from gazesim.errors import InputError
 from gazesim.files.store import replacing
+from gazesim.runs.folder import CONFIG, ResultsFolder
 from gazesim.settings import CLASS, Part, describe
-
-# Saved to help choose a box. It is no result, so the run that follows may use the same folder.
-FIRST_FRAME = "first_frame.png"
 
 
 def add_output_arguments(parser: ArgumentParser) -> None:
@@ -29,37 +27,40 @@ def add_output_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in that folder")
 
 
-def choose_folder(command: str, arguments: Namespace) -> Path:
-    """The folder for this run's results, not yet created. Refuses one that holds earlier results."""
-    folder: Path | None = getattr(arguments, "out", None)
-    if folder is None:
-        stamp = f"{command}-{datetime.now():%Y-%m-%d-%H%M%S}-{os.getpid()}"
-        names = (Path("outputs", stamp + f"-{attempt}" * (attempt > 0)) for attempt in count())
-        return next(name for name in names if not name.exists())
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"--out {folder} is a file: name a folder.")
-    allowed = arguments.overwrite or getattr(arguments, "resume", False)
-    if not allowed and folder.exists() and any(file.name != FIRST_FRAME for file in folder.iterdir()):
-        raise InputError(f"{folder} is not empty: choose another --out, or add --overwrite.")
-    return folder
+def dated_folder(command: str) -> Path:
+    """A new folder for a run without --out, not yet created."""
+    stamp = f"{command}-{datetime.now():%Y-%m-%d-%H%M%S}-{os.getpid()}"
+    names = (Path("outputs", stamp + f"-{attempt}" * (attempt > 0)) for attempt in count())
+    return next(name for name in names if not name.exists())
 
 
 @dataclass
 class Job:
-    """One run of a command."""
+    """One run of a command. In a sweep, `number` names its own part of the `results` folder."""
 
     arguments: Namespace
     config: DictConfig
-    folder: Path
+    results: ResultsFolder
+    number: str = ""
     _built: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        """Where the results will be once the run has succeeded."""
+        return self.results.path / self.number
+
+    @property
+    def work(self) -> Path:
+        """Where they are until then."""
+        return self.results.work / self.number
 
     @cached_property
     def out(self) -> Path:
-        """The results folder. The first use creates it and saves the config, so check the input before."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with replacing(self.folder / "config.yaml") as temporary:
+        """`work`, to write in. The first use saves the config there, so check the input before."""
+        self.work.mkdir(exist_ok=True)
+        with replacing(self.work / CONFIG) as temporary:
             OmegaConf.save(self._whole_config(), temporary)
-        return self.folder
+        return self.work
 
     @cached_property
     def device(self) -> torch.device:
@@ -71,7 +72,7 @@ class Job:
         try:
             self._built[key] = instantiate(self.config[key], _convert_="all", **extra)
         except InstantiationException as error:
-            if isinstance(error.__cause__, InputError):
+            if isinstance(error.__cause__, InputError | MemoryError):
                 raise error.__cause__ from None
             raise InputError(f"Cannot build `{key}` from the config: {error.__cause__ or error}") from error
         return self._built[key]

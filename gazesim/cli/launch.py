@@ -5,17 +5,22 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from types import ModuleType
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from gazesim.cli.job import Job, choose_folder
+from gazesim.cli.job import Job, dated_folder
+from gazesim.cli.main import is_path
 from gazesim.errors import InputError
+from gazesim.evaluation.distributed import is_main
+from gazesim.runs.folder import ResultsFolder
 
 # A setting inside a part, with or without a plus. The configs name parts and do not repeat their settings, so
 # Hydra may or may not know the key; the part itself checks it.
@@ -28,16 +33,53 @@ class _Refusal(BaseException):
 
 def launch(command: ModuleType, arguments: Namespace, overrides: list[str]) -> None:
     """Run `command` under the config that shares its name."""
-    name = command.__name__.rpartition(".")[2]
-    run: Callable[[Job], None] = command.run
-    folder = choose_folder(name, arguments)
+    name, options = command.__name__.rpartition(".")[2], vars(arguments)
+    if options.get("resume") and not arguments.out:
+        raise InputError("There is nothing to resume: give the first run's --out.")
+    results = ResultsFolder(options.get("out") or dated_folder(name), name, arguments.multirun)
+    # Of the processes that share a command's work, the first writes.
+    writes = "out" in options and (is_main() or not getattr(command, "SHARES_WORK", False))
+    inputs = _inputs(arguments, overrides)
+    with (
+        results.claim(inputs, arguments.overwrite, options.get("resume", False)) if writes else nullcontext()
+    ):
+        _compose_and_run(command.run, name, arguments, [*map(_quoted, overrides)], results)
+
+
+def _inputs(arguments: Namespace, overrides: list[str]) -> list[Path]:
+    """The files and folders that a command is given to read."""
+    values = [value for key, value in vars(arguments).items() if key not in ("out", "config_dir")]
+    paths = [own for value in values for own in (value if isinstance(value, list) else [value])]
+    named = [text.strip("'\"") for override in overrides for text in re.split("[=,]", override)[1:]]
+    named += [override.partition("=")[2] for override in overrides]
+    return [own for own in paths if isinstance(own, Path)] + [
+        Path(own) for own in named if is_path(own) and Path(own).is_file()
+    ]
+
+
+def _quoted(override: str) -> str:
+    """`override`, with quotes around a path or a word that Hydra's grammar would refuse or misread."""
+    key, _, value = override.partition("=")
+
+    def quoted(text: str) -> str:
+        awkward = not text.isascii() or (is_path(text) and re.search(r"[^\w./-]|^\d+_\d+$", text))
+        return QuotedString(text, Quote.single).with_quotes() if awkward else text
+
+    if value[:1] in "'\"[{":
+        return override
+    return f"{key}={','.join(map(quoted, [value] if is_path(value) else value.split(',')))}"
+
+
+def _compose_and_run(
+    run: Callable[[Job], None], name: str, arguments: Namespace, overrides: list[str], results: ResultsFolder
+) -> None:
     nested = [NESTED.fullmatch(override) for override in overrides]
     overrides = [
         f"++{own['assignment']}" if own else given for own, given in zip(nested, overrides, strict=True)
     ]
 
     def task(config: DictConfig) -> None:
-        own = folder / str(HydraConfig.get().job.num) if arguments.multirun else folder
+        number = str(HydraConfig.get().job.num) if arguments.multirun else ""
         # The classes that a user's configs name may lie beside them.
         modules = [str(arguments.config_dir.resolve())] if arguments.config_dir else []
         try:
@@ -47,9 +89,16 @@ def launch(command: ModuleType, arguments: Namespace, overrides: list[str]) -> N
                         f"Unknown setting {override[0]}: this command has no part {override['part']}."
                     )
             with _replaced(sys.path, sys.path + modules):
-                run(Job(arguments, config, own))
+                run(Job(arguments, config, results, number))
         except (InputError, OSError, OmegaConfBaseException) as error:
             raise _Refusal(str(error)) from error
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory", str(error)):
+                raise
+            inputs = ", ".join(map(str, _inputs(arguments, []))) or f"`{name}`"
+            raise _Refusal(
+                f"Ran out of memory on {inputs}: try fewer targets, particles or samples, or a smaller batch."
+            ) from error
 
     flags = ["--multirun"] * arguments.multirun
     if arguments.config_dir:
@@ -57,7 +106,7 @@ def launch(command: ModuleType, arguments: Namespace, overrides: list[str]) -> N
             raise InputError(f"--config-dir {arguments.config_dir} is not a folder.")
         flags += ["--config-dir", str(arguments.config_dir.resolve())]
     # Hydra's grammar rejects many folder names, so the sweep's folder travels in the environment.
-    environment = {"HYDRA_FULL_ERROR": "1", "GAZESIM_SWEEP_FOLDER": str(folder.resolve())}
+    environment = {"HYDRA_FULL_ERROR": "1", "GAZESIM_SWEEP_FOLDER": str(results.work.resolve())}
     with _replaced(sys.argv, ["gazesim", *flags, *overrides]), _exported(environment):
         try:
             hydra.main("pkg://gazesim.conf", name, version_base="1.3")(task)()

@@ -6,8 +6,11 @@ in `conf/`. Only the chosen one is imported, so that `gazesim --help` does not w
 
 import argparse
 import re
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -49,17 +52,38 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, as a scheduler sends it. A run stops as it does for Ctrl-C."""
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code: 0, 2 for bad input, or 130 after Ctrl-C."""
+    """Run one command and return its exit code: 0, 2 for bad input, 130 after Ctrl-C or 143 after SIGTERM."""
     try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
+        with _stopping_on_sigterm():
+            _dispatch(list(sys.argv[1:] if argv is None else argv))
     except (InputError, OSError) as error:
         print(f"gazesim: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("gazesim: interrupted", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as error:
+        terminated = isinstance(error, Terminated)
+        print(f"gazesim: {'stopped by SIGTERM' if terminated else 'interrupted'}", file=sys.stderr)
+        return 143 if terminated else 130
     return 0
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _dispatch(tokens: list[str]) -> None:
@@ -83,7 +107,7 @@ def _dispatch(tokens: list[str]) -> None:
 def _split_overrides(parser: Parser, tokens: list[str]) -> tuple[argparse.Namespace, list[str]]:
     """Parse `tokens`. One that reads key=value is an override, unless it is a path or a needed argument."""
     tokens = _join_values(tokens, parser.valued)
-    overrides = [at for at, token in enumerate(tokens) if OVERRIDE.fullmatch(token) and not _is_path(token)]
+    overrides = [at for at, token in enumerate(tokens) if OVERRIDE.fullmatch(token) and not is_path(token)]
     while True:
         try:
             ordinary = [token for at, token in enumerate(tokens) if at not in overrides]
@@ -100,14 +124,22 @@ def _join_values(tokens: list[str], valued: set[str]) -> list[str]:
     for token in tokens:
         if joined and joined[-1] in valued and not re.match(r"-[-a-zA-Z]", token):
             joined[-1] += f"={token}"
+        elif (
+            joined
+            and re.fullmatch(r"--(start|end)=\d{1,3}", joined[-1])
+            and re.fullmatch(r"\d{3}", token)
+            and not is_path(token)
+        ):
+            joined[-1] += f" {token}"
         else:
             joined.append(token)
     return joined
 
 
-def _is_path(token: str) -> bool:
+def is_path(token: str) -> bool:
+    """Whether `token` names a file or a folder."""
     # File systems refuse to look up a name of over 255 bytes, and a long override is no such name.
-    return len(token.encode(errors="replace")) < 256 and Path(token).exists()
+    return 0 < len(token.encode(errors="replace")) < 256 and Path(token).exists()
 
 
 def _answer_without_command(tokens: list[str]) -> None:

@@ -2,17 +2,19 @@
 
 import math
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from gazesim.cli.console import notice
-from gazesim.cli.job import FIRST_FRAME, Job, add_output_arguments
+from gazesim.cli.job import Job, add_output_arguments
 from gazesim.cli.track_run import Run, add_overlay_argument
 from gazesim.data.annotations import Box, parse_box
 from gazesim.data.video import DEFAULT_RATE, Video, VideoFrame
 from gazesim.errors import InputError
+from gazesim.files.tables import GROUPED
 from gazesim.plotting.box_picker import drag_boxes, grid_figure
 from gazesim.plotting.tracks import save_figure
+from gazesim.runs.folder import FIRST_FRAME
 from gazesim.tracking.schedule import Edit, Schedule, read_edits
 from gazesim.tracking.session import Driver
 
@@ -35,13 +37,26 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a table frame,target,x,y,w,h that adds, corrects and removes",
     )
     add("--init", choices=["motion", "faces"], help="find the targets: what moves, or every face")
-    add("--start", type=int, default=0, metavar="FRAME", help="the first frame to track, counted from 0")
-    add("--end", type=int, metavar="FRAME", help="the last frame to track")
+    add(
+        "--start",
+        type=frame_number,
+        default=0,
+        metavar="FRAME",
+        help="the first frame to track, counted from 0",
+    )
+    add("--end", type=frame_number, metavar="FRAME", help="the last frame to track")
     add("--fps", type=float, default=DEFAULT_RATE, help="frames a second of a folder (default: %(default)g)")
     add("--export", action="append", default=[], choices=["otb", "mot"], help="also write this form")
     add("--resume", action="store_true", help="continue the run in --out from its checkpoint")
     add_overlay_argument(parser)
     add_output_arguments(parser)
+
+
+def frame_number(text: str) -> int:
+    """A frame's number as it was typed."""
+    if GROUPED.fullmatch(text):
+        raise ArgumentTypeError(f"write the frame {text} without a separator")
+    return int(text)
 
 
 def run(job: Job) -> None:

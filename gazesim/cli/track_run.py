@@ -1,11 +1,11 @@
 """One run of `track` or `demo`: the loop over frames, and the files and summary that it leaves."""
 
 import time
-import zlib
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import astuple, fields
+from functools import partial
 from itertools import groupby, islice
 from typing import Any
 
@@ -43,20 +43,18 @@ class Run:
         self, job: Job, video: Video, first: VideoFrame, driver: Driver, settings: Mapping[str, Any]
     ) -> None:
         self.job, self.video, self.first, self.driver = job, video, first, driver
-        self.overlay = job.folder / "overlay.mp4"
-        if self.overlay.resolve() == video.path.resolve():
-            raise InputError(f"{video.path} would be replaced by this run's overlay: choose another --out.")
+        self.overlay = job.work / "overlay.mp4"
         if not isinstance(every := job.config.checkpoint_every, int) or every < 1:
             raise InputError(f"checkpoint_every is a number of frames, not {every!r}.")
-        source = [zlib.crc32(first.pixels.numpy().data), 0 if video.images else video.path.stat().st_size]
-        shared = {"seed": job.config.seed, "--start": first.index, "video": source, "frame rate": video.rate}
-        self.recording = Recording(job.folder, driver, {**settings, **shared}, every)
+        shared = {"seed": job.config.seed, "--start": first.index, "frame rate": video.rate}
+        self.recording = Recording(job.work, driver, {**settings, **shared}, every)
         self.latest: TrackedFrame | None = None
 
     def track(self, stop: int | None = None, resume: bool = False, exports: Sequence[str] = ()) -> int:
         """Track up to frame `stop`, write every result, and return the last frame's number."""
         if resume:
-            self.recording.resume()
+            size = 0 if self.video.images else self.video.path.stat().st_size
+            self.recording.resume(partial(self.video.frames, self.first.index), size)
         done = self.first.index - 1 if self.recording.saved_frame is None else self.recording.saved_frame
         if stop is not None and stop <= done:
             raise InputError(f"Cannot resume up to frame {stop - 1}: the first run got to frame {done}.")
@@ -68,24 +66,28 @@ class Run:
                 last = self._loop(done, stop)
             except (KeyboardInterrupt, OSError):
                 if (saved := self.recording.saved_frame) is not None:
-                    notice(f"To continue after frame {saved}, repeat the command with --resume --out {out}")
+                    folder = self.job.results.path
+                    notice(
+                        f"To continue after frame {saved}, repeat the command with --resume --out {folder}"
+                    )
                 raise
             if self.recording.saved_frame is None:
                 raise InputError(
                     f"Found nothing to track in frames {self.first.index} to {last} of {self.video.path}."
                 )
         speed = (last - done) / (time.perf_counter() - began)
-        if "otb" in exports:
+        # What the first run exported is brought up to date by one that resumes it.
+        if "otb" in exports or (out / "otb").exists():
             export_otb(read_tracks(self.recording.tracks.path), out / "otb")
-        if "mot" in exports:
+        if "mot" in exports or (out / "mot.txt").exists():
             export_mot(read_tracks(self.recording.tracks.path), out / "mot.txt")
         self._plot_surfaces()
         self._report()
-        self._name_leftovers(exports)
         if self.video.damage:
             notice(self.video.damage)
         print(
-            f"Tracked frames {self.first.index} to {last} at {speed:.0f} frames/s. The results are in {out}"
+            f"Tracked frames {self.first.index} to {last} at {speed:.0f} frames/s. "
+            f"The results are in {self.job.folder}"
         )
         return last
 
@@ -103,6 +105,9 @@ class Run:
             stack.enter_context(closing(shown))
             self._redraw(islice(shown, done + 1 - start), draw)
             for batch in follow(shown, self.driver):
+                if not overlay and self.latest is None:
+                    # That of a run which is being resumed would end before the tracks do.
+                    self.overlay.unlink(missing_ok=True)
                 self.recording.add(batch)
                 for tracked in batch:
                     draw(tracked.frame, tracked.rows, tracked.particles)
@@ -180,14 +185,3 @@ class Run:
             print_table(
                 ["Target", "Frames", "Seconds", "Frames lost", "Least confidence", "Reason"], rows, title
             )
-
-    def _name_leftovers(self, exports: Sequence[str]) -> None:
-        """An earlier run's optional results no longer match tracks.csv, but are not this run's to delete."""
-        written = {
-            "overlay.mp4": self.job.arguments.overlay,
-            "otb": "otb" in exports,
-            "mot.txt": "mot" in exports,
-            "faces.csv": "faces.csv" in self.driver.tables,
-        }
-        if stale := [name for name in written if not written[name] and (self.job.out / name).exists()]:
-            notice(f"Not written by this run, and left as found in {self.job.out}: {', '.join(stale)}.")

@@ -17,11 +17,13 @@ from gazesim.files.tables import write_table
 from gazesim.plotting.curves import training_curves
 from gazesim.plotting.filters import save_filters
 from gazesim.plotting.tracks import save_figure
+from gazesim.runs.folder import CHECKPOINT
 from gazesim.training.fit import fit_rbm
 from gazesim.training.history import History
 from gazesim.training.samples import sample_inputs, sample_pictures
 from gazesim.training.subjects import Subject, build_rbm
 
+SHARES_WORK = True
 # About 5 GB of glimpses.
 MOST_SAMPLES = 10_000_000
 
@@ -34,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(job: Job) -> None:
     config, device, resume = job.config, job.device, job.arguments.resume
-    # Every process has found --out empty before any writes to it.
+    # The first process has claimed --out before any other looks for a checkpoint there.
     join_processes("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     subject: Subject = job.build("subject")
     rbm = build_rbm(config.rbm, subject, config.components, config.factors, config.hidden, config.seed)
@@ -44,9 +46,9 @@ def run(job: Job) -> None:
         subject.for_factored(inputs) if isinstance(rbm, FactoredRBM) else inputs,
         seed=config.seed,
         device=device,
-        checkpoint=job.folder / "checkpoint.safetensors",
+        checkpoint=job.work / CHECKPOINT,
         checkpoint_every=config.checkpoint_every,
-        resume=resume,
+        resume=resume and (job.work / CHECKPOINT).exists(),
         history=history,
         progress=partial(_steps, job) if is_main() else iter,
         **{name: config[name] for name in ("steps", "batch_size", "rate", "momentum", "weight_decay")},
@@ -57,12 +59,14 @@ def run(job: Job) -> None:
         if rows := history.rows:
             write_table(job.out / "metrics.csv", list(rows[0]), [list(row.values()) for row in rows])
             save_figure(training_curves(rows), job.out / "curve.png")
-        print(f"The weights are in {job.out / 'rbm.safetensors'}, beside the filters and the training curve.")
+        print(f"The weights are in {job.folder / 'rbm.safetensors'}, beside the filters and the curve.")
 
 
 def _steps(job: Job, steps: range) -> Iterable[int]:
-    # The results folder is made only now, when the input and any checkpoint have been accepted.
-    notice(f"Training steps {steps.start} to {steps.stop}, with checkpoints in {job.out}")
+    # The config is saved only now, when the input and any checkpoint have been accepted.
+    notice(
+        f"Training steps {steps.start} to {steps.stop}. --resume continues from the checkpoint in {job.out}"
+    )
     return progress(steps, "Training")
 
 

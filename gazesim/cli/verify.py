@@ -27,7 +27,7 @@ def run(job: Job) -> None:
     verifier = Verifier(job.arguments.calibration, build_reader(job), job.arguments.far, job.config.score)
     verdict = verifier.verify(*job.arguments.clips)
     report([verdict.a, verdict.b])
-    sheet = job.out / "contact_sheet.png"
+    sheet = job.folder / "contact_sheet.png"
     summary = {
         "same": verdict.same,
         "score": verdict.score,
@@ -46,7 +46,7 @@ def run(job: Job) -> None:
         f"{'Same person' if verdict.same else 'Different people'}{', but unsure' * verdict.unsure}: "
         f"score {verdict.score:.3f}, threshold {verdict.threshold:.3f}"
     )
-    save_contact_sheet(sheet, headline, [verdict.a, verdict.b])
+    save_contact_sheet(job.out / sheet.name, headline, [verdict.a, verdict.b])
     write_json(job.out / "verdict.json", summary)
     if job.arguments.json:
         print(json.dumps(summary))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gazesim.errors import InputError
-from gazesim.files.tables import Line, read_rows, to_number
+from gazesim.files.tables import GROUPED, Line, read_rows, to_number
 
 Box = tuple[float, float, float, float]
 
@@ -153,6 +153,8 @@ def _values(line: Line, path: Path) -> list[float]:
 def _value(line: Line, column: int, path: Path) -> float:
     cell = line.cells[column] if column < len(line.cells) else ""
     value = math.nan if cell.lower() in NO_VALUE else to_number(cell)
+    if value is None and GROUPED.match(cell):
+        raise InputError(f"Line {line.number} of {path} has {cell}: write it without a thousands separator.")
     if value is None or math.isinf(value):
         raise InputError(f"Line {line.number} of {path} has {cell!r} where a number should be.")
     return value

@@ -8,6 +8,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from gazesim.data.levels import Levels, is_deep
 from gazesim.errors import InputError
 
 # Twice the width of 8K video.
@@ -24,16 +25,25 @@ def check_frame_size(width: int, height: int) -> None:
         raise InputError(f"The frame is {width}x{height}: each side must be 1 to {MAX_FRAME_SIDE} pixels.")
 
 
-def as_frame(image: Any) -> Tensor:
+def as_frame(image: Any, levels: Levels | None = None) -> Tensor:
     """An image as uint8 RGB [H, W, 3], on the device where it was. It may share the caller's memory.
 
-    Takes an array, a tensor or a PIL image: grey, RGB or RGBA, channels first or last, with 8 or 16 bits
-    or floats from 0 to 1.
+    Takes an array, a tensor or a PIL image: grey, RGB or RGBA, channels first or last, with bytes, floats
+    from 0 to 1, or a camera's counts. Counts are scaled by `levels`, which by default suit this image.
     """
+    picture = as_picture(image)
+    if picture.dtype != torch.uint8:
+        levels = levels or (Levels.of([picture]) if is_deep(picture) else None)
+        picture = levels(picture) if levels else _to_bytes(picture)
+    return picture.expand(-1, -1, 3).contiguous()
+
+
+def as_picture(image: Any) -> Tensor:
+    """An image as grey [H, W, 1] or RGB [H, W, 3], with the values that it had."""
     if isinstance(image, Image.Image):
         check_frame_size(*image.size)
         image = ImageOps.exif_transpose(image)
-        image = np.asarray(image if image.mode.startswith(("I;16", "F")) else image.convert("RGB"))
+        image = np.asarray(image if image.mode.startswith(("I", "F")) else image.convert("RGB"))
     if not isinstance(image, np.ndarray | Tensor):
         raise InputError(f"A frame is an array, a tensor or a PIL image, not {type(image).__name__}.")
     shape = tuple(image.shape)
@@ -44,25 +54,24 @@ def as_frame(image: Any) -> Tensor:
     if image.shape[2] not in channels:
         image = image.swapaxes(0, 1).swapaxes(1, 2)
     check_frame_size(image.shape[1], image.shape[0])
-    if isinstance(image, np.ndarray):
-        image = torch.from_numpy(np.require(image, image.dtype.newbyteorder("="), ["C", "W"]))
-    return _to_bytes(image.detach()[..., :3]).expand(-1, -1, 3).contiguous()
+    return (shared_tensor(image) if isinstance(image, np.ndarray) else image.detach())[..., :3]
 
 
-def _to_bytes(image: Tensor) -> Tensor:
-    if image.dtype == torch.uint8:
-        return image
-    if image.dtype == torch.uint16:
-        return (image.float() / 257).round().byte()
-    low, high = (float(bound) for bound in image.aminmax())
-    if image.is_floating_point() and low >= -FLOAT_SLACK and high <= 1 + FLOAT_SLACK:
-        return (image.float() * 255).round_().clamp_(0, 255).byte()
-    if not image.is_floating_point() and low >= 0 and high <= 255:
-        return image.byte()
-    raise InputError(
-        f"The frame is {image.dtype} with values from {low:g} to {high:g}: "
-        "give uint8, uint16, or floats from 0 to 1."
-    )
+def shared_tensor(array: np.ndarray) -> Tensor:
+    """`array` as a tensor. It is copied only if torch cannot share its memory."""
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def _to_bytes(picture: Tensor) -> Tensor:
+    if not picture.is_floating_point():
+        return picture.byte() * (255 if picture.dtype == torch.bool else 1)
+    low, high = (float(bound) for bound in picture.aminmax())
+    if not (low >= -FLOAT_SLACK and high <= 1 + FLOAT_SLACK):
+        raise InputError(
+            f"The frame is {picture.dtype} with values from {low:g} to {high:g}: "
+            "give whole numbers, or floats from 0 to 1."
+        )
+    return (picture.float() * 255).round_().clamp_(0, 255).byte()
 
 
 class Frames(NamedTuple):

@@ -3,11 +3,13 @@
 import atexit
 import os
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 from torch import distributed
 
+from gazesim.devices import resolve_device
 from gazesim.errors import InputError
 
 Item = TypeVar("Item")
@@ -22,14 +24,15 @@ def is_main() -> bool:
 def own_device(device: torch.device) -> torch.device:
     """`device`, with a plain "cuda" turned into this process's GPU."""
     if device.type == "cuda" and device.index is None and _count() > 1:
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        return resolve_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
     return device
 
 
 def join_processes(backend: str = "gloo") -> None:
     """Wait for the other processes and join them. The group lasts through all the runs of a sweep."""
     if _count() > 1 and not distributed.is_initialized():
-        distributed.init_process_group(backend)
+        # One process may finish its share hours before another. torchrun ends them all if one dies.
+        distributed.init_process_group(backend, timeout=timedelta(days=30))
         atexit.register(_leave)
 
 

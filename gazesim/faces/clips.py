@@ -1,8 +1,9 @@
 """From a video, a folder or a photograph to the descriptors of the one person whom it mainly shows."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from torch.nn import functional
 
 from gazesim.data.frames import as_frame
 from gazesim.data.video import Video, read_image
+from gazesim.devices import in_float32
 from gazesim.errors import InputError
 from gazesim.faces.descriptors import CHUNK, Descriptor, Signature
 from gazesim.faces.reading.grouping import group_by_person, spread
@@ -87,6 +89,7 @@ class _Views(NamedTuple):
 class FaceReader:
     """Reads clips with a descriptor, on the device of its face tracker."""
 
+    @in_float32
     def __init__(self, descriptor: Descriptor | None = None, faces: FaceTracker | None = None) -> None:
         self.faces = faces or FaceTracker()
         self.device = self.faces.device
@@ -99,6 +102,7 @@ class FaceReader:
         return cls(faces=FaceTracker(Tracker(device=device)))
 
     @torch.no_grad()
+    @in_float32
     def read(self, source: Source | FaceClip) -> FaceClip:
         """The most prominent person of a path, an image, or a sequence of images. Raises `NoFaceError`."""
         if isinstance(source, FaceClip):
@@ -109,7 +113,7 @@ class FaceReader:
         if video and not video.images:
             looks, photographs = self._follow(video), False
         else:
-            looks, photographs = self._search(video.images if video else _images(source), problems), True
+            looks, photographs = self._search(video or _images(source), problems), True
         views, features, skipped = self._describe(looks, photographs)
         if video and video.damage:
             problems.append(video.damage)
@@ -149,15 +153,21 @@ class FaceReader:
                 followed = self.faces.step(frame.pixels, frame.time, look=True)
                 yield _Look(frame.index, interval, followed.pixels, followed.sightings)
 
-    def _search(self, images: list[Any], problems: list[str]) -> Iterator[_Look]:
+    def _search(self, images: Video | list[Any], problems: list[str]) -> Iterator[_Look]:
         """The faces of images that need not follow each other, so each is a track of its own."""
-        started = 0
-        for index in spread(torch.arange(len(images)), MAX_STILLS).tolist():
-            image = images[index]
+        count, started = len(images.images if isinstance(images, Video) else images), 0
+        indices = spread(torch.arange(count), MAX_STILLS).tolist()
+        loaders: Iterable[Callable[[], Tensor]]
+        if isinstance(images, Video):
+            loaders = images.pictures.loaders(indices)
+            problems += filter(None, [images.pictures.damage])
+        else:
+            loaders = (partial(_pixels, images[index]) for index in indices)
+        for index, load in zip(indices, loaders, strict=True):
             try:
-                pixels = read_image(Path(image)) if isinstance(image, str | Path) else as_frame(image)
+                pixels = load()
             except InputError as error:
-                if len(images) == 1 or not isinstance(image, Path):
+                if count == 1 or not (isinstance(images, Video) or isinstance(images[index], Path)):
                     raise
                 problems.append(f"{error}. It was skipped.")
                 continue
@@ -197,6 +207,10 @@ class FaceReader:
         if not views:
             return None, torch.zeros(0), skipped
         return map_tensors(lambda *parts: torch.cat(parts), *views), torch.cat(features), skipped
+
+
+def _pixels(image: Any) -> Tensor:
+    return read_image(Path(image)) if isinstance(image, str | Path) else as_frame(image)
 
 
 def _images(source: Any) -> list[Any]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gazesim.devices import in_float32
 from gazesim.errors import InputError
 from gazesim.faces import lbp
 from gazesim.faces.reading.resnet import FaceResNet
@@ -95,6 +96,7 @@ class Descriptor(nn.Module):
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
 
     @classmethod
+    @in_float32
     def preset(cls, name: str = "dlib", threshold: float | None = None) -> "Descriptor":
         """The descriptor `dlib`, `lbp`, `cslbp` or `fplbp`, with a `threshold` on plain distance if given."""
         if name not in PRESETS:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gazesim.errors import InputError
+from gazesim.files.store import naming, replacing
 from gazesim.files.tables import Rows, format_rows
 
 CHUNK_BYTES = 2**20
@@ -34,8 +35,9 @@ class GrowingTable:
     def writing(self) -> Iterator[None]:
         """Inside, `append` and `mark` work. The file appears at `path` only if the block succeeds."""
         if self._earlier == self.path:
-            shutil.copyfile(self.path, self.partial)
-        with self.partial.open("ab") as self._file:
+            with replacing(self.partial) as temporary:
+                shutil.copyfile(self.path, temporary)
+        with naming(self.partial), self.partial.open("ab") as self._file:
             self._file.truncate(self._length)
             self.append([] if self._length else [self.header])
             self._file.flush()
@@ -46,13 +48,15 @@ class GrowingTable:
     def append(self, rows: Rows) -> None:
         """Add `rows`."""
         content = format_rows(rows)
-        self._file.write(content)
+        with naming(self.partial):
+            self._file.write(content)
         self._length, self._crc = self._length + len(content), zlib.crc32(content, self._crc)
 
     def mark(self) -> tuple[int, int]:
         """Put the rows so far safely on disk, and return their length and checksum."""
-        self._file.flush()
-        os.fsync(self._file.fileno())
+        with naming(self.partial):
+            self._file.flush()
+            os.fsync(self._file.fileno())
         return self._length, self._crc
 
     def _holds_rows(self, path: Path) -> bool:

@@ -16,6 +16,19 @@ from torch import Tensor
 from gazesim.errors import InputError
 
 SHIPPED_WEIGHTS = Path(__file__).parent.parent / "weights"
+# How the name of a temporary file begins, as a pattern.
+UNFINISHED = "." + "[0-9a-f]" * 32
+
+
+@contextmanager
+def naming(path: Path, temporary: Path | None = None) -> Iterator[None]:
+    """Inside, a failure to write, such as a full disk, names `path` if it names no file or `temporary`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and str(error.filename) in ("None", "<none>", str(temporary)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
 
 
 @contextmanager
@@ -27,21 +40,22 @@ def replacing(path: str | Path, private: bool = False) -> Iterator[Path]:
     path = Path(path).resolve()
     temporary = path.with_name(f".{uuid4().hex}{path.suffix}")
     try:
-        if private:
-            temporary.touch(0o600)
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        if path.exists() and not private:
-            temporary.chmod(path.stat().st_mode)
-        temporary.replace(path)
+        with naming(path, temporary):
+            if private:
+                temporary.touch(0o600)
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            if path.exists() and not private:
+                temporary.chmod(path.stat().st_mode)
+            temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 def remove_unfinished(path: Path) -> None:
     """Delete what killed runs of `replacing` left beside `path`. Nobody else may be writing there."""
-    for temporary in path.resolve().parent.glob(f".{'[0-9a-f]' * 32}{path.suffix}"):
+    for temporary in path.resolve().parent.glob(UNFINISHED + path.suffix):
         temporary.unlink()
 
 

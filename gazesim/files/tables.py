@@ -19,6 +19,8 @@ FORMULA = re.compile(r"'*\s*[=+\-@]")
 # Not any line that starts with #, because #N/A and #1 are cells.
 COMMENT = re.compile(r"\s*#(\s|#|$)")
 COMMA_NUMBER, THOUSANDS = re.compile(r"-?\d+,\d+"), re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(?:[.,]\d+)?")
+# A whole number with a separator between its thousands.
+GROUPED = re.compile(r"[1-9]\d{0,2}([\s.,'\u2019]\d{3})+")
 SPACED_NUMBERS = re.compile(r"(-?\d+(,\d+)? +){3,}-?\d+(,\d+)?")
 
 

@@ -1,13 +1,16 @@
 """A run's tables and checkpoint, kept so that a run which is killed at any moment can be resumed."""
 
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from gazesim.data.tracks import Event, TrackRow
+from gazesim.data.video import VideoFrame
 from gazesim.errors import InputError
 from gazesim.files.growing_table import GrowingTable
+from gazesim.runs.folder import CHECKPOINT
 from gazesim.tracking.session import Driver, TrackedFrame
 
 
@@ -18,7 +21,7 @@ class Recording:
         self, folder: Path, driver: Driver, settings: Mapping[str, Any], checkpoint_every: int
     ) -> None:
         self.driver, self.settings, self.checkpoint_every = driver, dict(settings), checkpoint_every
-        self.checkpoint = folder / "checkpoint.safetensors"
+        self.checkpoint = folder / CHECKPOINT
         self.tracks = GrowingTable(folder / "tracks.csv", TrackRow._fields + ("name",) * bool(driver.names))
         self.events = GrowingTable(folder / "events.csv", Event._fields)
         self._sides = {name: GrowingTable(folder / name, side.header) for name, side in driver.tables.items()}
@@ -26,16 +29,31 @@ class Recording:
         # The frame of the latest checkpoint, and the latest frame since there first was a target.
         self.saved_frame: int | None = None
         self._frame: int | None = None
+        self._footage = 0  # a checksum of every frame so far
 
-    def resume(self) -> None:
-        """Put the tracker where the checkpoint left it, at `saved_frame`. Changes no file."""
+    def resume(self, frames: Callable[[int], Iterable[VideoFrame]], size: int) -> None:
+        """Put the tracker where the checkpoint left it, at `saved_frame`, if there is one. Changes no file.
+
+        `frames(stop)` are the footage before frame `stop`, and `size` the bytes of a video file, or else 0.
+        """
         if not self.checkpoint.exists():
-            raise InputError(
-                f"There is nothing to resume in {self.checkpoint.parent}: give the first run's --out."
-            )
+            return
         saved = self.driver.tracker.load(self.checkpoint)
+        if not isinstance(saved, dict) or "marks" not in saved:
+            raise InputError(f"Cannot resume: {self.checkpoint} is a saved tracker, and no run's checkpoint.")
         if changed := [name for name, value in self.settings.items() if saved["settings"].get(name) != value]:
             raise InputError(f"Cannot resume: the first run had another {' and '.join(changed)}.")
+        first = None
+        for frame in frames(saved["frame"] + 1):
+            first, self._footage = first or frame, _checksum(frame, self._footage)
+        if "footage" in saved:
+            same = saved["footage"] == self._footage
+        else:
+            # A checkpoint of release 0.1 knows only its file's size, and its first frame.
+            crc, stored = saved["settings"]["video"]
+            same = stored == size and (size > 0 or (first and crc == zlib.crc32(first.pixels.numpy().data)))
+        if not same:
+            raise InputError(f"Cannot resume: the first run had another video, up to frame {saved['frame']}.")
         self.saved_frame = self._frame = saved["frame"]
         self.driver.restore(saved["driver"], saved["frame"])
         for name in self._tables.keys() & saved["marks"].keys():
@@ -52,6 +70,8 @@ class Recording:
 
     def add(self, batch: list[TrackedFrame]) -> None:
         """Record a batch from `follow`, while the tracker still stands at its last frame."""
+        for tracked in batch:
+            self._footage = _checksum(tracked.frame, self._footage)
         names, rows = self.driver.names, [row for tracked in batch for row in tracked.rows]
         self.tracks.append([(*row, names.get(row.target, "")) for row in rows] if names else rows)
         self.events.append([event for tracked in batch for event in tracked.events])
@@ -67,5 +87,12 @@ class Recording:
         if self._frame is not None:
             marks = {name: table.mark() for name, table in self._tables.items()}
             place = {"frame": self._frame, "marks": marks, "driver": self.driver.state(self._frame)}
-            self.driver.tracker.save(self.checkpoint, place | {"settings": self.settings})
+            self.driver.tracker.save(
+                self.checkpoint, place | {"settings": self.settings, "footage": self._footage}
+            )
             self.saved_frame = self._frame
+
+
+def _checksum(frame: VideoFrame, before: int) -> int:
+    # Every fourth row tells footage apart, at a quarter of the cost.
+    return zlib.crc32(frame.pixels.numpy()[::4].tobytes(), before)

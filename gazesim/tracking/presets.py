@@ -9,6 +9,7 @@ from gazesim.appearance.fovea import Fovea
 from gazesim.appearance.glimpse import GlimpseModel
 from gazesim.appearance.glimpse_sensor import BOX_UNITS
 from gazesim.appearance.periphery import Periphery
+from gazesim.devices import in_float32
 from gazesim.errors import InputError
 from gazesim.filtering import BoxMotion, ParticleFilter
 from gazesim.gaze.bayesopt import BayesOpt
@@ -67,6 +68,7 @@ def best() -> Engine:
 PRESETS: dict[str, Callable[[], Engine]] = {"default": Engine, "fast": fast, "paper": paper, "best": best}
 
 
+@in_float32
 def preset_engine(name: str) -> Engine:
     """The preset `name`."""
     if name not in PRESETS:

@@ -14,7 +14,7 @@ from torch import Tensor
 from gazesim.data.annotations import Box, box_columns, check_width, column_names, read_box
 from gazesim.data.video import VideoFrame
 from gazesim.errors import InputError
-from gazesim.files.tables import Line, read_rows, to_number
+from gazesim.files.tables import GROUPED, Line, read_rows, to_number
 from gazesim.geometry import as_boxes, check_boxes
 from gazesim.names import name_key, tidy
 from gazesim.tracking.session import SideTable
@@ -47,13 +47,14 @@ def _read_edit(
 ) -> Edit:
     check_width(line, len(names), path)
     cells = line.cells + [""] * len(names)
-    frame, name, box = (
-        to_number(cells[names.index("frame")]),
-        cells[target],
-        read_box(line, columns, corners, path),
-    )
-    if frame is None or frame < 0 or not frame.is_integer() or not name:
-        raise InputError(f"Line {line.number} of {path} needs a frame number, counted from 0, and a target.")
+    text, name, box = cells[names.index("frame")], cells[target], read_box(line, columns, corners, path)
+    frame = to_number(text)
+    if GROUPED.fullmatch(text):
+        raise InputError(f"Line {line.number} of {path} has the frame {text}: write it without a separator.")
+    if frame is None or frame < 0 or not frame.is_integer():
+        raise InputError(f"Line {line.number} of {path} has {text!r} where a frame number from 0 should be.")
+    if not name:
+        raise InputError(f"Line {line.number} of {path} needs a target.")
     return Edit(int(frame), _number_or_name(name), None if math.isnan(box[0]) else box)
 
 
@@ -108,7 +109,7 @@ class Schedule:
                 f"There is a box for frame {min(self.edits)}, before the start at {frame.index}."
             )
         boxes = [box for edits in self.edits.values() for box in edits.values() if box is not None]
-        check_boxes(as_boxes(boxes), torch.tensor(frame.pixels.shape[1::-1]))
+        check_boxes(as_boxes(boxes), torch.tensor(frame.pixels.shape[1::-1]), typed=True)
 
     def step(self, frame: VideoFrame) -> tuple[TrackResult, Tensor] | None:
         """The tracker's answer for `frame` and each slot's target [B], or None while there is no target."""

@@ -1,6 +1,7 @@
 """The tracker as users hold it: slots for targets, a frame counter, and saving and loading."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor
 
 from gazesim.appearance.base import AppearanceModel
-from gazesim.data.frames import Frames, as_frame
-from gazesim.devices import resolve_device
+from gazesim.data.frames import Frames, as_frame, as_picture
+from gazesim.data.levels import Levels, is_deep
+from gazesim.devices import in_float32, resolve_device
 from gazesim.errors import InputError
 from gazesim.filtering import ParticleFilter
 from gazesim.gaze.base import GazePolicy
@@ -28,6 +30,7 @@ MAX_TARGETS = 4096
 # Targets times particles. The step holds about 2 kB for each.
 MAX_TOTAL_PARTICLES = 2**21
 
+# Slots by number, or a mask over all of them.
 Slots = int | Sequence[int] | Tensor
 
 
@@ -49,8 +52,15 @@ class Tracker:
 
     A frame is an array, a tensor or a PIL image, or `Frames` for a different video per target. Every field of
     `Engine` is an argument: a part, a value, or a mapping of changes to the part that `preset` has. On CUDA,
-    `replay` runs the step as a captured graph. `info` is what the latest step found.
+    `replay` runs the step as a captured graph. `info` is what the latest step found. Counts of over 8
+    bits are scaled between `levels`, black and white, which by default follow from the first frame.
     """
+
+    device: torch.device
+    replay: bool
+    frame: int  # the latest one's number
+    _started: int
+    _given_levels: Levels | None
 
     def __init__(
         self,
@@ -63,16 +73,22 @@ class Tracker:
         policy: GazePolicy | Changes | None = None,
         loss: LossRule | Changes | None = None,
         replay: bool = False,
+        levels: tuple[float, float] | None = None,
         **settings: Any,
     ) -> None:
-        if not isinstance(seed, int):
+        seed = seed.item() if isinstance(seed, Tensor) and seed.numel() == 1 else seed
+        if not isinstance(seed, Integral):
             raise InputError(f"The seed must be a whole number, not {seed!r}.")
         given = {"appearance": appearance, "filter": filter, "policy": policy, "loss": loss, **settings}
         changes = {name: value for name, value in given.items() if value is not None}
         self.device, self.replay = resolve_device(device), replay
         if replay and self.device.type != "cuda":
             raise InputError("replay captures a CUDA graph, so it needs device=cuda.")
-        self._use(preset, revise(preset_engine(preset), changes), seed)
+        self._use(preset, revise(preset_engine(preset), changes), int(seed))
+        if levels is not None and not (len(levels) == 2 and levels[0] < levels[1]):
+            raise InputError(f"levels are the counts of black and of white, in that order, not {levels!r}.")
+        self._given_levels = None if levels is None else Levels(*map(float, levels))
+        self._levels: Levels | None = self._given_levels
         self.frame = 0
         self.info: StepInfo | None = None
         self._state: TrackState | None = None
@@ -117,19 +133,29 @@ class Tracker:
         )
         return map_tensors(Tensor.clone, result)
 
+    @in_float32
     def init(self, frame: Any, boxes: Any) -> TrackResult:
         """Start afresh, with one box or [B, 4] of them."""
-        frame = frame if isinstance(frame, Frames) else as_frame(frame)
+        levels = self._given_levels
+        if not isinstance(frame, Frames):
+            picture = as_picture(frame)
+            levels = levels or (Levels.of([picture]) if is_deep(picture) else None)
+            frame = as_frame(picture, levels)
         self._state, self._shape, self._lacking = self._start(frame, as_boxes(boxes)), None, set()
+        self._levels = levels
         self._same_size(frame)
         self._started = len(self._state.box)
         self._targets, self.frame = list(range(self._started)), 0
         return self.result
 
+    @in_float32
     def update(self, frame: Any) -> TrackResult:
         """Follow the targets into the next frame."""
         state, frames = self.state, self._frames(self._same_size(frame), len(self._targets))
         engine, number = self.engine, self.frame + 1
+        if not self._targets:
+            self.frame = number
+            return self.result
         with torch.inference_mode():
             state = self._completed(state, frames)
             state = state._replace(policy=engine.policy.maintain(state.policy, number))
@@ -141,6 +167,7 @@ class Tracker:
         self._state, self.info, self.frame, self._lacking = state, info, number, set()
         return self.result
 
+    @in_float32
     def add(self, frame: Any, boxes: Any) -> list[int]:
         """Start more targets on the latest frame, and return their slots. Free slots are used first."""
         if self._state is None:
@@ -152,13 +179,14 @@ class Tracker:
         self._check_count(len(self._targets) + extra)
         fresh = self._start(frame, boxes)
         grown = map_tensors(lambda old, new: torch.cat([old, new[:extra]]), state, fresh)
-        self._state = put_rows(grown, torch.tensor(slots, device=self.device), fresh)
+        self._state = put_rows(grown, torch.tensor(slots, dtype=torch.long, device=self.device), fresh)
         self._targets += [0] * extra
         for slot in slots:
             self._targets[slot] = self._started
             self._started += 1
         return slots
 
+    @in_float32
     def correct(self, frame: Any, slots: Slots, boxes: Any) -> None:
         """Move the targets in `slots` to `boxes` on the latest frame, and learn their looks afresh."""
         rows, boxes = self._rows(slots), as_boxes(boxes)
@@ -173,11 +201,10 @@ class Tracker:
     def keep(self, slots: Slots) -> None:
         """Drop every slot but `slots`, which are renumbered from 0 in that order, and so save time."""
         rows = self._rows(slots)
-        if not len(rows):
-            raise InputError("Keep at least one slot.")
         self._state = take_rows(self.state, rows)
         self._targets = [self._targets[row] for row in rows.tolist()]
 
+    @in_float32
     def surface(self, gazes: Tensor) -> Tensor | None:
         """What each target's policy has learned [B, M] about `gazes` [M, 2] of [-1, 1]^2, if it learns."""
         with torch.no_grad():
@@ -187,8 +214,10 @@ class Tracker:
         """Store the running state, its settings and weights, and the JSON value `extra`, in one file."""
         notes = {"frame": self.frame, "targets": self._targets, "started": self._started, "extra": extra}
         notes |= {"seed": self._noise.seed, "shape": self._shape, "lacking": sorted(self._lacking)}
+        notes["levels"] = self._levels
         save_state(path, self._preset, self.engine, self.state, notes)
 
+    @in_float32
     def load(self, path: str | Path) -> Any:
         """Continue from a saved state, under its own settings and seed, and return its `extra`.
 
@@ -207,8 +236,10 @@ class Tracker:
         self._lacking = like.keys() - tensors.keys() | set(notes.get("lacking", ()))
         self.frame, self._targets, self._started = notes["frame"], notes["targets"], notes["started"]
         self._shape = notes["shape"]
+        self._levels = Levels(*notes["levels"]) if notes.get("levels") else self._given_levels
         return notes["extra"]
 
+    @in_float32
     def _use(self, preset: str, engine: Engine, seed: int) -> None:
         self._preset, self.engine = preset, engine.to(self.device)
         self._noise = NoiseSource(seed, engine.filter, self.device)
@@ -225,6 +256,8 @@ class Tracker:
 
     def _start(self, frame: Any, boxes: Tensor) -> TrackState:
         self._check_count(len(boxes))
+        if not len(boxes):
+            return take_rows(self._start(torch.zeros(8, 8).byte(), as_boxes([0, 0, 8, 8])), slice(0))
         frames = self._frames(frame, len(boxes))
         check_boxes(boxes, frames.size)
         with torch.no_grad():
@@ -241,7 +274,7 @@ class Tracker:
         """The frame, checked against the first one: boxes in one size would be silently wrong in another."""
         if isinstance(frame, Frames):
             return frame
-        pixels = as_frame(frame)
+        pixels = self._pixels(frame)
         shape = [pixels.shape[1], pixels.shape[0]]
         self._shape = self._shape or shape
         if shape != self._shape:
@@ -252,17 +285,30 @@ class Tracker:
             )
         return pixels
 
+    def _pixels(self, frame: Any) -> Tensor:
+        picture = as_picture(frame)
+        if picture.dtype != torch.uint8:
+            self._levels = self._levels or (Levels.of([picture]) if is_deep(picture) else None)
+            if self._levels and not self._given_levels:
+                self._levels.check(picture)
+        return as_frame(picture, self._levels)
+
     def _frames(self, frame: Any, batch: int) -> Frames:
         if not isinstance(frame, Frames):
-            return Frames.shared(as_frame(frame).to(self.device), batch)
+            return Frames.shared(self._pixels(frame).to(self.device), batch)
         if len(frame.start) != batch:
             raise InputError(f"There are {len(frame.start)} frames for {batch} targets.")
         return map_tensors(lambda tensor: tensor.to(self.device), frame)
 
     def _rows(self, slots: Slots) -> Tensor:
-        rows = torch.as_tensor(slots, dtype=torch.long).flatten()
-        active = self.state.active.tolist()
+        rows, active = torch.as_tensor(slots).flatten().to(self.device), self.state.active.tolist()
+        if rows.dtype == torch.bool:
+            if len(rows) != len(active):
+                raise InputError(f"The mask has {len(rows)} values, for {len(active)} slots.")
+            return (rows & self.state.active).nonzero()[:, 0]
+        if len(rows) and rows.is_floating_point():
+            raise InputError(f"Slots are whole numbers or a boolean mask, not {rows.tolist()}.")
         for slot in rows.tolist():
             if not (0 <= slot < len(active) and active[slot]):
                 raise InputError(f"Slot {slot} holds no target.")
-        return rows.to(self.device)
+        return rows.long()

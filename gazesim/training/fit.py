@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 
@@ -123,6 +124,8 @@ def _trainer(
     device: torch.device, callbacks: list[Callback], logger: Logger | None, log_every: int
 ) -> Trainer:
     placement: dict[str, Any] = {"devices": [device.index or 0] if device.type == "cuda" else 1}
+    # Lightning would otherwise take a Slurm job's other tasks for processes of this run.
+    placement["plugins"] = [LightningEnvironment()]
     if (processes := int(os.environ.get("WORLD_SIZE", 1))) > 1:
         local = int(os.environ.get("LOCAL_WORLD_SIZE", processes))
         # Every process holds the same buffers already, and one of them is the whole data set.
@@ -170,8 +173,9 @@ def _quiet_lightning() -> Iterator[None]:
         if isinstance(error.__context__, KeyboardInterrupt):
             # Lightning means to exit, and has switched Ctrl-C off.
             signal.signal(signal.SIGINT, on_interrupt)
-            raise KeyboardInterrupt from None
-        raise
+            raise error.__context__ from None
+        # After SIGTERM it exits without a code, which would pass for success.
+        raise SystemExit(error.code or 128 + signal.SIGTERM) from error
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)

@@ -233,7 +233,6 @@ def test_without_a_box_the_first_frame_is_saved_with_a_grid(cli, tmp_path, clip,
         ([*BOTH, "--start", 5, "--end", 4], "--end"),
         ([*BOTH, "--name", "a", "--name", "a"], "own name"),
         ([*BOTH, "--boxes", "gone.csv"], "gone.csv"),
-        ([*BOTH, "--resume"], "nothing to resume"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_no_folder(cli, tmp_path, clip, arguments, message):

@@ -73,7 +73,8 @@ def test_youtube_pairs_from_the_matlab_file(tmp_path):
         "Splits": rows.reshape(3, -1, 3).transpose(1, 2, 0),
         "video_names": np.array(names, dtype=object),
     }
-    savemat(tmp_path / "meta_and_splits.mat", variables)
+    (tmp_path / "meta_data").mkdir()
+    savemat(tmp_path / "meta_data" / "meta_and_splits.mat", variables)
     (tmp_path / "descriptors_DB").mkdir()
     assert open_face_set(tmp_path).pairs == pairs
 

@@ -28,13 +28,11 @@ class YouTubeFaces(FaceSet):
         self.folder = folder
         self.stored = ("lbp", "cslbp", "fplbp") if (folder / "descriptors_DB").is_dir() else ()
         self.has_images = (folder / "aligned_images_DB").is_dir()
-        source = folder / "splits.txt"
-        if source.is_file():
-            self.pairs = read_pairs(source)
-        elif (source := folder / "meta_and_splits.mat").is_file():
-            self.pairs = _read_splits(source)
-        else:
-            raise InputError(f"{folder} needs YouTube Faces' splits.txt or meta_and_splits.mat.")
+        names = ("splits.txt", "meta_and_splits.mat")
+        places = (own / name for name in names for own in (folder, folder / "meta_data"))
+        if (source := next((path for path in places if path.is_file()), None)) is None:
+            raise InputError(f"{folder} needs YouTube Faces' splits.txt, or meta_data/meta_and_splits.mat.")
+        self.pairs = read_pairs(source) if source.suffix == ".txt" else _read_splits(source)
         for clip in {name for pair in self.pairs for name in (pair.first, pair.second)}:
             parts = clip.split("/")
             if len(parts) != 2 or {"", ".", ".."} & set(parts):

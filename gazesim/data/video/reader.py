@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
-from functools import partial
+from contextlib import closing, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,15 +11,16 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
-from av.video.reformatter import VideoReformatter
 from natsort import natsorted, ns
-from PIL import Image
 from torch import Tensor
 
-from gazesim.data.frames import as_frame, check_frame_size
+from gazesim.data.frames import check_frame_size
+from gazesim.data.levels import Levels
+from gazesim.data.video.decoding import Converter, Packets, counts_of
+from gazesim.data.video.pages import IMAGE_SUFFIXES
+from gazesim.data.video.pictures import Pictures
 from gazesim.errors import InputError
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 VIDEO_SUFFIXES = frozenset(
     {".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv"}
     | {".ts", ".webm", ".wmv"}
@@ -30,9 +31,8 @@ MAX_FRAMES = 10_000_000
 DEFAULT_RATE = 30.0
 # FFmpeg would render a text file as a video with these demuxers.
 TEXT_FORMATS = frozenset({"adf", "bin", "idf", "tty", "xbin"})
-# Whole files end within a frame or two of their stated length.
-SLACK_FRAMES = 3
-
+# FFmpeg would give one tile of such a photograph.
+HEIF_BRANDS = frozenset({"avif", "heic", "heix", "mif1"})
 # Each frame's time, and a function that gives its pixels.
 Source = Generator[tuple[float, Callable[[], Tensor]], None, None]
 
@@ -52,27 +52,6 @@ def list_files(folder: Path, suffixes: Iterable[str], recursive: bool = False) -
     return natsorted((path for path in visible if path.is_file()), alg=ns.PATH | ns.IGNORECASE)
 
 
-def read_image(path: Path) -> Tensor:
-    """A photograph as upright uint8 RGB [H, W, 3]."""
-    with _reading(path), Image.open(path) as image:
-        return as_frame(image)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read {path} as an image: {error}") from error
-
-
-def _count_pages(path: Path) -> int:
-    """The pictures in an image file: more than one in a TIFF stack, or an animated PNG or WebP."""
-    with _reading(path), Image.open(path) as image:
-        # A phone's JPEG may carry a depth or gain map as a second picture.
-        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-
-
 def open_container(path: Path) -> InputContainer:
     """The file, opened by FFmpeg."""
     # A relative name such as cam12:30.mp4 would be taken for a protocol, and a playlist may name a host.
@@ -84,21 +63,20 @@ class Video:
 
     `rate` is frames a second and `expected_frames` the length, as the header states them, rightly or not.
     `pixel_aspect` is how many times as wide as high a player shows a pixel.
+    `images` is the file of each frame, and empty for a video file.
     After an iteration, `damage` says what could not be read, or is None if the source is whole.
     """
 
     def __init__(self, path: str | Path, rate: float = DEFAULT_RATE) -> None:
         self.path, self.rate, self.pixel_aspect = Path(path), rate, 1.0
-        self.images: list[Path] = []
         self.damage: str | None = None
         if not (self.path.is_file() or self.path.is_dir()):
             raise InputError(f"There is no video or folder at {path}.")
-        if self.path.is_dir():
-            self.images = list_files(self.path, IMAGE_SUFFIXES)
-            if not self.images:
-                raise InputError(f"The folder {path} holds no frames ({', '.join(sorted(IMAGE_SUFFIXES))}).")
-        elif self.path.suffix.lower() in IMAGE_SUFFIXES:
-            self.images = [self.path] * _count_pages(self.path)
+        files = [self.path] * (self.path.suffix.lower() in IMAGE_SUFFIXES)
+        if self.path.is_dir() and not (files := list_files(self.path, IMAGE_SUFFIXES)):
+            raise InputError(f"The folder {path} holds no frames ({', '.join(sorted(IMAGE_SUFFIXES))}).")
+        self.pictures = Pictures(files)
+        self.images = [file for file, _ in self.pictures.places]
         self.expected_frames = len(self.images) or self._read_header()
         self._check_length(self.expected_frames or 0)
 
@@ -109,7 +87,7 @@ class Video:
         self, start: int = 0, stop: int | None = None, step: int = 1
     ) -> Generator[VideoFrame, None, None]:
         """The frames whose numbers are in `range(start, stop, step)`. The others cost less to pass."""
-        self.damage, count = None, 0
+        self.damage, count = self.pictures.damage, 0
         with closing(self._list() if self.images else self._decode()) as source:
             for count, (time, load) in enumerate(source, 1):
                 self._check_length(count)
@@ -118,7 +96,10 @@ class Video:
                         pixels = load()
                     except InputError as error:
                         if count == start + 1:
-                            raise
+                            named = str(self.path) in str(error)
+                            raise (
+                                error if named else InputError(f"Cannot read {self.path}. {error}")
+                            ) from None
                         self.damage = f"{self.path} breaks off after frame {count - 2}. {error}"
                         return
                     yield VideoFrame(count - 1, time, pixels)
@@ -139,19 +120,20 @@ class Video:
             raise InputError(f"{self.path} has over {MAX_FRAMES:,} frames, which is the limit: split it.")
 
     def _list(self) -> Source:
-        if self.path.is_dir():
-            yield from (
-                (index / self.rate, partial(read_image, path)) for index, path in enumerate(self.images)
-            )
-            return
+        with closing(self.pictures.loaders(range(len(self.images)))) as loaders:
+            yield from ((index / self.rate, load) for index, load in enumerate(loaders))
 
-        def read_page(page: int) -> Tensor:
-            with _reading(self.path):
-                stack.seek(page)
-                return as_frame(stack)
-
-        with Image.open(self.path) as stack:
-            yield from ((page / self.rate, partial(read_page, page)) for page in range(len(self.images)))
+    @cached_property
+    def _levels(self) -> Levels:
+        """Of a video with 16 bits a value, from frames all through it."""
+        sample = []
+        with open_container(self.path) as container:
+            stream = self._stream(container)
+            for share in np.linspace(0, 0.95, 8):
+                with suppress(av.FFmpegError, StopIteration):
+                    container.seek(int(share * (container.duration or 0)) + (container.start_time or 0))
+                    sample.append(counts_of(next(container.decode(stream))))
+        return Levels.of(sample)
 
     def _read_header(self) -> int | None:
         try:
@@ -160,8 +142,8 @@ class Video:
                 check_frame_size(stream.codec_context.width, stream.codec_context.height)
                 self.rate = float(stream.guessed_rate or stream.average_rate or self.rate)
                 if (aspect := stream.sample_aspect_ratio or 1) != 1:
-                    first = next(iter(_Packets(container, stream)), None)
-                    self.pixel_aspect = float(1 / aspect if first and _Converter(first).turned else aspect)
+                    first = next(iter(Packets(container, stream)), None)
+                    self.pixel_aspect = float(1 / aspect if first and Converter(first).turned else aspect)
                 stated = stream.frames or round((container.duration or 0) / av.time_base * self.rate)
         except av.FFmpegError as error:
             raise InputError(
@@ -172,6 +154,8 @@ class Video:
         return min(stated, self.path.stat().st_size) or None
 
     def _stream(self, container: InputContainer) -> av.VideoStream:
+        if container.metadata.get("major_brand") in HEIF_BRANDS:
+            raise InputError(f"{self.path} is a HEIC or AVIF picture: give it that ending.")
         moving = [own for own in container.streams.video if Disposition.attached_pic not in own.disposition]
         if not moving or container.format.name in TEXT_FORMATS:
             raise InputError(f"Cannot read {self.path} as a video: it holds no moving pictures.")
@@ -183,7 +167,7 @@ class Video:
         with open_container(self.path) as container:
             stream = self._stream(container)
             stream.thread_type = "AUTO"
-            reader = _Packets(container, stream)
+            reader = Packets(container, stream)
             # AVI stores no display times. The ones that FFmpeg guesses are out of order where frames are.
             avi = container.format.name == "avi"
             converter, origin, time, count = None, 0.0, -1 / self.rate, 0
@@ -191,7 +175,9 @@ class Video:
                 stamp = frame.dts if avi else frame.pts
                 stated = math.nan if stamp is None else float(stamp * (stream.time_base or 0))
                 if converter is None:
-                    converter = _Converter(frame)
+                    converter = Converter(
+                        frame, self._levels if frame.format.components[0].bits >= 16 else None
+                    )
                 if not count or not stated - origin > time:
                     # The clock starts here, or is missing, or was reset where two recordings were joined.
                     time += 1 / self.rate
@@ -209,75 +195,3 @@ class Video:
                 self.damage = (
                     f"{self.path} is damaged near frame {reader.damaged_at}: {count} frames were read."
                 )
-
-
-class _Packets:
-    """The frames of a stream. Like a player, it carries on past damage, and notes where that was."""
-
-    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
-        self.container, self.stream = container, stream
-        self.damaged_at: int | None = None
-        self.start, self.end, self.last_slot = 0.0, 0.0, 0
-
-    def __iter__(self) -> Iterator[av.VideoFrame]:
-        count = 0
-        for packet in self._demux():
-            try:
-                frames = self.stream.decode(packet)
-            except av.FFmpegError:
-                frames = None
-            broken = frames is None or (packet is not None and packet.is_corrupt)
-            if self.damaged_at is None and (broken or any(frame.is_corrupt for frame in frames or [])):
-                self.damaged_at = count
-            count += len(frames or [])
-            yield from frames or []
-
-    def _demux(self) -> Iterator[av.Packet | None]:
-        try:
-            # The stated length is that of the longest stream, which may be the sound.
-            for packet in self.container.demux():
-                stamp = packet.dts if packet.pts is None else packet.pts
-                if stamp is not None:
-                    # Sound may begin before 0, by its codec's delay, which the stated length includes.
-                    self.start = min(self.start, float(stamp * packet.time_base))
-                    self.end = max(self.end, float((stamp + (packet.duration or 0)) * packet.time_base))
-                if packet.stream_index == self.stream.index and packet.size:
-                    self.last_slot = packet.dts or 0
-                    yield packet
-        except av.FFmpegError:
-            self.end = -math.inf
-        yield None
-
-    def ended_early(self, rate: float) -> bool:
-        """Whether the file stops before the end that its header states. Matroska does so without an error."""
-        if self.container.format.name == "avi":
-            # FFmpeg shortens an AVI file's duration to fit its size, but leaves the count of frames.
-            return self.last_slot + SLACK_FRAMES < self.stream.frames
-        return self.end - self.start + SLACK_FRAMES / rate < (self.container.duration or 0) / av.time_base
-
-
-class _Converter:
-    """Turns decoded frames into upright RGB of the first one's size."""
-
-    def __init__(self, first: av.VideoFrame) -> None:
-        # One reformatter for all frames, because setting one up costs as much as using it.
-        self.reformat = partial(VideoReformatter().reformat, width=first.width, height=first.height)
-        stored = first.side_data.get("DISPLAYMATRIX")
-        self.matrix = (
-            np.eye(2)
-            if stored is None
-            else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].copy()
-        )
-
-    @property
-    def turned(self) -> bool:
-        """Whether rows are shown as columns."""
-        return bool(abs(self.matrix[0, 1]) > abs(self.matrix[0, 0]))
-
-    def __call__(self, frame: av.VideoFrame) -> Tensor:
-        pixels = self.reformat(frame, format="rgb24").to_ndarray()
-        # A player shows the stored pixel (x, y) at (x, y) @ matrix.
-        across, down = self.matrix.diagonal()
-        if self.turned:
-            pixels, across, down = pixels.swapaxes(0, 1), self.matrix[1, 0], self.matrix[0, 1]
-        return as_frame(pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])

@@ -1,4 +1,4 @@
-"""Fitting the face score and its threshold to a set of known people. Every choice is made on held-out ones."""
+"""Fitting the face score and its threshold to a set of known people."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gazesim.devices import in_float32
 from gazesim.errors import InputError
 from gazesim.faces.clips import FaceClip
 from gazesim.faces.deciding.faces import Faces
@@ -67,6 +68,7 @@ class Calibration:
 
     @classmethod
     @torch.no_grad()
+    @in_float32
     def fit(
         cls,
         clips: Clips,

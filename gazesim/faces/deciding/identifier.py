@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gazesim.data.video import Video, VideoFrame
+from gazesim.devices import in_float32
 from gazesim.errors import InputError
 from gazesim.faces.clips import FaceClip, FaceReader, Source
 from gazesim.faces.deciding.calibration import Calibration, as_clips
@@ -56,6 +57,7 @@ class Identifier:
     `shortlist` people who are nearest get the full score. Live, a name rests on a track's `recent` views.
     """
 
+    @in_float32
     def __init__(
         self,
         gallery: Gallery | str | Path,
@@ -120,6 +122,7 @@ class Identifier:
         return ((frame, own.faces) for frame, own in zip(prefetch(video), named, strict=False))
 
     @torch.no_grad()
+    @in_float32
     def _follow(
         self, frame: Any, time: float, look: bool
     ) -> tuple[list[tuple[_Stretch, list[float]]], list[_Stretch]]:
@@ -162,6 +165,7 @@ class Identifier:
                 own.name, own.score = answer
 
     @torch.no_grad()
+    @in_float32
     def _match(self, probes: Clips) -> list[tuple[str | None, float]]:
         distances = torch.cdist(self._corrected_means(probes), self._means)
         nearest = distances.topk(min(self.shortlist, len(self.names)), largest=False).indices

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from gazesim.devices import in_float32
 from gazesim.faces.clips import FaceClip, FaceReader, Source
 from gazesim.faces.deciding.calibration import Calibration, as_clips
 from gazesim.faces.deciding.rule import choose_rule, open_calibration
@@ -32,6 +33,7 @@ class Verifier:
     `far` is by default 0.001, or the `calibration`'s own. `score` names another score than the default.
     """
 
+    @in_float32
     def __init__(
         self,
         calibration: Calibration | str | Path | None = None,
@@ -45,6 +47,7 @@ class Verifier:
         self.threshold = self.rule.threshold()
 
     @torch.no_grad()
+    @in_float32
     def verify(self, a: Source | FaceClip, b: Source | FaceClip) -> Verdict:
         """The verdict on two clips. Raises `NoFaceError` if either shows no face that can be judged."""
         first, second, rule = self.reader.read(a), self.reader.read(b), self.rule

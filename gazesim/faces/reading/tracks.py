@@ -10,6 +10,7 @@ from torch.nn.functional import interpolate
 from gazesim.data.cuts import CutDetector
 from gazesim.data.frames import Frames, as_frame
 from gazesim.data.windows import cut_windows
+from gazesim.devices import in_float32
 from gazesim.faces.detection import Detections, FaceDetector
 from gazesim.faces.reading.alignment import aligned_windows, head_pose
 from gazesim.geometry import iou
@@ -106,6 +107,7 @@ class FaceTracker:
         """Every setting of the detector and the rule, as nested plain values."""
         return {"detector": describe(self.detector), "rule": describe(self.rule)}
 
+    @in_float32
     def reset(self, pixel_aspect: float = 1.0) -> None:
         """Forget the video so far. The next one's pixels are `pixel_aspect` times as wide as high."""
         self._stretch = torch.tensor([max(pixel_aspect, 1), max(1 / pixel_aspect, 1)] * 2, device=self.device)
@@ -119,6 +121,7 @@ class FaceTracker:
         self._scene = self._new_tracks(blank, _whole(blank))
 
     @torch.no_grad()
+    @in_float32
     def step(self, frame: Any, time: float, look: bool = False) -> FaceFrame:
         """Follow the faces into the next `frame`. `look` asks for landmarks even if they are not due."""
         pixels = as_frame(frame).to(self.device)
