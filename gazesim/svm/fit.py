@@ -28,6 +28,8 @@ from gazesim.svm.whitening import Whitening
 VALUES_PER_ROW = 24
 # A spread this small beside the values themselves is float32 rounding, and not a signal to standardise.
 NEGLIGIBLE = 1e-6
+# Up to this many different integers are taken for categories without asking.
+FEW_CATEGORIES = 10
 
 
 def fit_svm(
@@ -77,6 +79,7 @@ def fit_svm_minus(
     *,
     shared: Tensor | None = None,
     shared_privileged: Tensor | None = None,
+    categorical: bool | None = None,
 ) -> LinearSVM:
     """Fit B SVMs whose decision values, within each class, do not covary with a nuisance.
 
@@ -90,6 +93,8 @@ def fit_svm_minus(
             terms, with its indicator in place of the confidences.
         lambda_pos, lambda_neg: numbers that are not negative, or one for each problem [B].
         shared_privileged: the nuisance of the `shared` rows, [S, P] or [S].
+        categorical: whether a nuisance [B, N] names categories or measures something. By default integers are
+            categories, and are refused if there are so many that their terms would leave little of `x`.
 
     The other arguments are those of `fit_svm`.
     """
@@ -100,13 +105,13 @@ def fit_svm_minus(
         for name, value in (("lambda_pos", lambda_pos), ("lambda_neg", lambda_neg))
     ]
     with torch.autocast(device.type, enabled=False):
-        signals = _nuisance_signals(problem, as_tensor(privileged, device), shared_privileged)
+        signals = _nuisance_signals(problem, as_tensor(privileged, device), shared_privileged, categorical)
         contrasts = [_contrast(signals, problem.weights * (problem.labels == label)) for label in (1, -1)]
         directions = problem.rows.weighted_sums(torch.cat(contrasts, 1)).double()
     return _fit(problem, (directions, torch.cat(lambdas, 1).repeat_interleave(signals.shape[1], dim=1)))
 
 
-def _nuisance_signals(problem: Problem, privileged: Tensor, shared: Any) -> Tensor:
+def _nuisance_signals(problem: Problem, privileged: Tensor, shared: Any, categorical: bool | None) -> Tensor:
     """What the decision values should not covary with [B, R, N]: confidences, or category indicators."""
     (batch, count, _), own_count = problem.rows.shape, problem.rows.own.shape[1]
     device, real = privileged.device, problem.weights > 0
@@ -118,9 +123,17 @@ def _nuisance_signals(problem: Problem, privileged: Tensor, shared: Any) -> Tens
             f"and {len(shared)}."
         )
     if privileged.ndim == 2:
-        if not privileged.is_floating_point():
+        if categorical or (categorical is None and not privileged.is_floating_point()):
             categories = torch.cat([privileged, shared.expand(batch, -1)], 1)
-            return (categories[:, None] == categories[real].unique()[:, None]).double()
+            kinds, features = categories[real].unique(), problem.rows.shape[2]
+            # Each category takes two directions from the classifier.
+            if categorical is None and len(kinds) > max(FEW_CATEGORIES, features / 16):
+                raise InputError(
+                    f"The nuisance has {len(kinds)} different integers, for {features} features. If they "
+                    "measure something, as an age does, pass them as floats. If they are categories, pass "
+                    "categorical=True."
+                )
+            return (categories[:, None] == kinds[:, None]).double()
         privileged, shared = privileged[..., None], shared[..., None]
     rows = finite_rows("privileged", as_rows("privileged", privileged, shared, torch.float64, device), real)
     classes = torch.stack([problem.weights * (problem.labels == label) for label in (1, -1)], 1)

@@ -13,6 +13,7 @@ class SVMLayer(nn.Module):
     Given a nuisance they are SVM-minus classifiers. Like batch normalisation, the layer keeps a running
     average of what it fitted, with `momentum` as the newest minibatch's share, and uses that in `eval()`. It
     also stands in for any class that a minibatch lacks. `cost` and the lambdas may be `nn.Parameter`s.
+    `categorical` is `fit_svm_minus`'s.
     """
 
     weight: Tensor  # the stored classifier [K, D]
@@ -27,6 +28,7 @@ class SVMLayer(nn.Module):
         lambda_pos: float | Tensor = 1.0,
         lambda_neg: float | Tensor = 1.0,
         momentum: float = 0.1,
+        categorical: bool | None = None,
     ) -> None:
         super().__init__()
         if classes < 2 or not 0 <= momentum <= 1:
@@ -34,6 +36,7 @@ class SVMLayer(nn.Module):
                 f"SVMLayer needs two or more classes and a momentum from 0 to 1: got {classes}, {momentum}."
             )
         self.cost, self.lambda_pos, self.lambda_neg, self.momentum = cost, lambda_pos, lambda_neg, momentum
+        self.categorical = categorical
         self.register_buffer("weight", torch.zeros(classes, features))
         # Until a class has been seen, everything is on the far side of its margin.
         self.register_buffer("bias", -torch.ones(classes))
@@ -69,7 +72,11 @@ class SVMLayer(nn.Module):
     @torch.no_grad()
     def fit(self, x: Tensor, labels: Tensor, privileged: Tensor | None = None) -> "SVMLayer":
         """Replace the stored classifier by one fitted to these rows, such as the whole training set."""
+        if len(labels.unique()) < 2:
+            raise InputError("SVMLayer.fit needs rows of two or more classes.")
         self._solve(x, labels, privileged, momentum=1)
+        absent = ~torch.isin(torch.arange(len(self.bias), device=labels.device), labels)
+        self.weight[absent], self.bias[absent], self.fitted[absent] = 0, -1, False
         return self
 
     def extra_repr(self) -> str:
@@ -103,7 +110,15 @@ class SVMLayer(nn.Module):
         else:
             none = privileged.new_empty(len(present), 0, *privileged.shape[1:])
             model = fit_svm_minus(
-                no_rows, y, none, lambdas[0], lambdas[1], cost, shared=x, shared_privileged=privileged
+                no_rows,
+                y,
+                none,
+                lambdas[0],
+                lambdas[1],
+                cost,
+                shared=x,
+                shared_privileged=privileged,
+                categorical=self.categorical,
             )
         with torch.no_grad():
             share = torch.where(self.fitted[present], momentum, 1).to(dtype)

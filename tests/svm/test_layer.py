@@ -80,3 +80,9 @@ def test_the_example_survives_a_reversed_confound_only_with_svm_minus():
     plain, minus = (train_and_test(use_scanners, steps=100, seed=0) for use_scanners in (False, True))
     assert plain[0] > 0.9 and plain[1] < 0.55
     assert min(minus) > 0.7
+
+
+def test_fit_forgets_a_class_that_its_rows_lack():
+    x, labels = torch.randn(60, 5, generator=torch.Generator().manual_seed(0)), torch.arange(60) % 3
+    refitted, fresh = SVMLayer(5, 3).fit(x, labels).fit(x, labels % 2), SVMLayer(5, 3).fit(x, labels % 2)
+    assert refitted.eval()(x).equal(fresh.eval()(x))

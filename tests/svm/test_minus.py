@@ -136,3 +136,17 @@ def test_cuda_matches_cpu():
     inputs = [each.float() for each in with_nuisance(8, 200, 500)]
     on_gpu = fit_svm_minus(*(each.cuda() for each in inputs))
     assert relative_error(on_gpu.weight.cpu(), fit_svm_minus(*inputs).weight) < 1e-3
+
+
+def test_many_integers_must_say_whether_they_are_categories():
+    generator = torch.Generator().manual_seed(0)
+    x, age = (
+        torch.randn(1, 200, 12, generator=generator),
+        torch.randint(20, 80, (1, 200), generator=generator),
+    )
+    y = x[..., 0].sign()
+    with pytest.raises(InputError, match=r"as floats.*categorical=True"):
+        fit_svm_minus(x, y, age)
+    measured = fit_svm_minus(x, y, age, categorical=False)
+    assert measured.weight.equal(fit_svm_minus(x, y, age.float()).weight)
+    assert fit_svm_minus(x, y, age, categorical=True).weight.norm() < 0.5 * measured.weight.norm()

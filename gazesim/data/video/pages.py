@@ -109,7 +109,9 @@ def _stack(path: Path, tiff: tifffile.TiffFile, complaints: Sequence[logging.Log
 
     def read(index: int) -> Tensor:
         series, point = points[index]
-        channels = [np.max([_plane(path, tiff.byteorder, series, at) for at in slices], 0) for slices in point]
+        channels = [
+            np.max([_plane(path, tiff.byteorder, series, at) for at in slices], 0) for slices in point
+        ]
         return shared_tensor(np.concatenate(channels, -1))
 
     broken = any(word in record.getMessage() for record in complaints for word in ("offset", "corrupt"))

@@ -73,9 +73,9 @@ class Pictures:
         return [Levels.of(channel) for channel in zip(*spans, strict=False)]
 
 
-def _parts(picture: Tensor, stained: bool) -> Sequence[Tensor]:
+def _parts(picture: Tensor, stained: bool) -> list[Tensor]:
     """What is scaled as one: each stained channel, or the colours without any alpha."""
-    return picture.split(1, -1) if stained else [picture[..., : 3 if picture.shape[-1] > 2 else 1]]
+    return [*picture.split(1, -1)] if stained else [picture[..., : 3 if picture.shape[-1] > 2 else 1]]
 
 
 def read_image(path: Path) -> Tensor:
