@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -32,6 +33,10 @@ def on_fake_cuda(tensor):
 def fake_cuda(*modules):
     """Fake tensors, with the parameters and buffers of `modules` moved to CUDA for good."""
     with FakeTensorMode(), torch.no_grad():
+        try:
+            torch.empty(2, 3, device="cuda").T.contiguous()
+        except RuntimeError:
+            pytest.skip("this torch needs a driver even for fake CUDA tensors")
         for part in {part for module in modules for part in module.modules()}:
             for tensors in (part._parameters, part._buffers):
                 tensors.update({name: on_fake_cuda(t) for name, t in tensors.items() if t is not None})

@@ -22,9 +22,12 @@ def notice(message: str) -> None:
 def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     """`items`, with a progress bar where standard error is a terminal."""
     console = _console(stderr=True)
+    if not console.is_terminal:
+        yield from items
+        return
     label = TextColumn("{task.description}", markup=False)
     columns = (label, *Progress.get_default_columns()[1:], MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         yield from bar.track(items, total=total, description=description)
 
 
