@@ -15,8 +15,9 @@ from gazesim.data.video import Video
 from gazesim.data.video.writer import write_video
 from gazesim.data.windows import cut_windows
 from gazesim.faces.clips import FaceReader
-from gazesim.faces.deciding.verifier import own_threshold
+from gazesim.faces.deciding.verifier import Verifier
 from gazesim.faces.reading.alignment import aligned_windows
+from gazesim.similarity import Clips
 
 # Frames, width and height of the generated clips.
 SIZES = ((75, 640, 360), (150, 1920, 1080))
@@ -24,25 +25,28 @@ SIZES = ((75, 640, 360), (150, 1920, 1080))
 
 @torch.no_grad()
 def every_frame(reader: FaceReader, path: Path) -> Tensor:
-    """The mean descriptor of the best face of every frame, embedded in batches."""
+    """The descriptor of the best face of every frame, embedded in batches."""
     crops = []
     for frame in Video(path):
         pixels = frame.pixels.to(reader.device)
         windows = aligned_windows(reader.faces.detector(pixels).landmarks[:1])
         crops.append(cut_windows(pixels, windows, reader.descriptor.size))
-    return reader.descriptor(torch.cat(crops)).mean(0)
+    return reader.descriptor(torch.cat(crops))
 
 
 def compare(case: str, reader: FaceReader, paths: list[Path]) -> Iterator[Row]:
     verdicts, frames = [], sum(1 for path in paths for _ in Video(path))
 
-    def judge(mean_of: Callable[[Path], Tensor]) -> None:
-        verdicts.append(-torch.pdist(torch.stack([mean_of(path) for path in paths])) >= own_threshold(reader))
+    rule, pairs = Verifier(reader=reader).rule, torch.combinations(torch.arange(len(paths)))
+
+    def judge(features_of: Callable[[Path], Tensor]) -> None:
+        clips = Clips.of([features_of(path) for path in paths])
+        verdicts.append(rule.scorer.score_pairs(clips, pairs) >= rule.threshold())
 
     reader.read(paths[0])
     timed = partial(rate, case, count=frames, unit="frames/s", device=reader.device, repeats=1)
     yield timed("every frame", lambda: judge(partial(every_frame, reader)), peer=True)
-    row = timed("verify", lambda: judge(lambda path: reader.read(path).features.mean(0)))
+    row = timed("verify", lambda: judge(lambda path: reader.read(path).features))
     if len(paths) > 1:
         row.notes = {
             "pairs": len(verdicts[0]),

@@ -164,6 +164,8 @@ PRESETS: dict[str, Callable[[], BayesOpt]] = {
         fit_every=30,
         fit_steps=6,
     ),
+    # A window's worth changes slowly, and every look that explores is a frame's only look.
+    "deep": lambda: BayesOpt(beta=0.5, drift=0.02, regions=3, extent=0.9, search_every=15, fit_every=45),
     # Chosen on hard videos of training digits. A glimpse from near the centre sees the whole digit.
     "best": lambda: BayesOpt(
         length_scale=0.3, prior_scale=0.1, beta=9, drift=0.02, extent=0.2, search_every=20, fit_every=60

@@ -1,7 +1,7 @@
 """The tracker's step: a pure function of state, frames and noise, with fixed shapes and no host reads."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from gazesim.appearance.base import AppearanceModel, Assessment, Evidence, Surve
 from gazesim.appearance.correlation import CorrelationModel
 from gazesim.data.cuts import CutDetector, Scene
 from gazesim.data.frames import Frames
+from gazesim.data.masks import Masks
 from gazesim.errors import InputError
 from gazesim.filtering import Belief, BoxMotion, ParticleFilter, effective_sample_size
 from gazesim.filtering.boxes import confine, mode, shifted
@@ -96,7 +97,7 @@ class Engine(Part):
         self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None
     ) -> tuple[TrackState, StepInfo]:
         """Follow every target into the next frame. `rivals` are their look-alikes, if there are any."""
-        gazes = self.policy.select(state.policy, noise.gaze, state.confidence)
+        gazes = self._gazes(state, noise)
         survey = self.appearance.survey(state.template, frames, BoxMotion.expected_pose(state.estimate))
         prior = self._predict(state, survey, frames, noise, rivals)
         particles, centre = prior.particles[..., :POSE_SIZE], mode(prior)[:, :POSE_SIZE]
@@ -114,8 +115,7 @@ class Engine(Part):
         template = self.appearance.adapt(state.template, evidence, assessment, trust)
         if (rewards := assessment.rewards) is None:
             rewards = effective_sample_size(prior.log_weights[:, None] + match.log_likelihood).reciprocal()
-        policy = self.policy.observe(state.policy, gazes, rewards)
-        policy = choose(standing.lost | ~state.active, state.policy, policy)
+        policy = self._rewarded(state, gazes, rewards, standing.lost)
 
         pose, measured = move.estimate[:, :POSE_SIZE], evidence.pose
         gaze = to_frame(gazes[:, :1], pose)[:, 0]
@@ -173,6 +173,16 @@ class Engine(Part):
             doubted=torch.zeros_like(state.doubted),
             last_sure=poses[:, :2],
         )
+
+    def masks(self, state: TrackState) -> Masks | None:
+        """The targets' masks, from an engine that has any."""
+        return None
+
+    def _gazes(self, state: TrackState, noise: Noise) -> Tensor:
+        return self.policy.select(state.policy, noise.gaze, state.confidence)
+
+    def _rewarded(self, state: TrackState, gazes: Tensor, rewards: Tensor, lost: Tensor) -> Any:
+        return choose(lost | ~state.active, state.policy, self.policy.observe(state.policy, gazes, rewards))
 
     def _predict(
         self, state: TrackState, survey: Survey | None, frames: Frames, noise: Noise, rivals: Rivals | None

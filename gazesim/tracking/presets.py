@@ -65,7 +65,20 @@ def best() -> Engine:
     return revise(paper(), {"filter": {"motion": motion}, "policy": BayesOpt.preset("best")})
 
 
-PRESETS: dict[str, Callable[[], Engine]] = {"default": Engine, "fast": fast, "paper": paper, "best": best}
+def deep() -> Engine:
+    """The default, and a look by SAM 2 at one window for each target."""
+    from gazesim.tracking.deep import DeepEngine  # Only this preset needs the extra.
+
+    return DeepEngine()
+
+
+PRESETS: dict[str, Callable[[], Engine]] = {
+    "default": Engine,
+    "fast": fast,
+    "deep": deep,
+    "paper": paper,
+    "best": best,
+}
 
 
 @in_float32

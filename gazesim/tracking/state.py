@@ -29,6 +29,7 @@ class TrackState(NamedTuple):
     found: Tensor  # [B]: it was found again on this frame
     crowding: Tensor  # [B]: from 0 in the clear to 1 on top of a look-alike
     active: Tensor  # [B]
+    sight: Any = None  # what the dear looks keep, where the engine takes any
 
     @property
     def lost(self) -> Tensor:

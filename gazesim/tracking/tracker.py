@@ -11,12 +11,13 @@ from torch import Tensor
 from gazesim.appearance.base import AppearanceModel
 from gazesim.data.frames import Frames, as_frame, as_picture
 from gazesim.data.levels import Levels, is_deep
+from gazesim.data.masks import Masks
 from gazesim.devices import in_float32, resolve_device
 from gazesim.errors import InputError
 from gazesim.filtering import ParticleFilter
 from gazesim.gaze.base import GazePolicy
-from gazesim.geometry import as_boxes, check_boxes
-from gazesim.records import flatten, map_tensors, put_rows, take_rows, unflatten
+from gazesim.geometry import POSE_SIZE, as_boxes, check_boxes
+from gazesim.records import choose, flatten, map_tensors, put_rows, take_rows, unflatten
 from gazesim.settings import CLASS, Changes, describe, revise
 from gazesim.tracking.engine import Engine, StepInfo
 from gazesim.tracking.execution import Blocks, Replay, Step
@@ -45,6 +46,21 @@ class TrackResult(NamedTuple):
     particles: Tensor  # [B, N, 2], centres in frame pixels
     found: Tensor  # [B], bool: the target was found again on this frame, which is worth a look
     crowded: Tensor  # [B], bool: it is close to a look-alike, with which it may swap
+    poses: Tensor  # [B, 5]: the turned boxes, as `gazesim.geometry` has them
+    masks: Masks | None  # from the preset `deep`; `masks.paint(width, height)` gives booleans [B, H, W]
+
+    def centres_and_angles(self) -> tuple[Tensor, Tensor]:
+        """Each target's centre [B, 2], and the clockwise angle [B] of its long axis, in radians from level.
+
+        They are its mask's, where it has one. Otherwise the angle is how far the box has turned since it was
+        given, plus a quarter turn for one that was taller than wide.
+        """
+        centres = self.boxes[:, :2] + self.boxes[:, 2:] / 2
+        angles = self.poses[:, 4] + (self.poses[:, 3] > self.poses[:, 2]) * torch.pi / 2
+        if self.masks is not None:
+            shown, (own_centres, own_angles) = self.masks.area() > 0, self.masks.moments()
+            centres, angles = choose(shown, own_centres, centres), choose(shown, own_angles, angles)
+        return centres, (angles + torch.pi / 2) % torch.pi - torch.pi / 2
 
 
 class Tracker:
@@ -101,7 +117,7 @@ class Tracker:
 
     @classmethod
     def preset(cls, name: str, **options: Any) -> "Tracker":
-        """The tracker `default`, `fast`, `paper` or `best`, with any of the constructor's options."""
+        """The tracker `default`, `fast`, `deep`, `paper` or `best`, with any of the constructor's options."""
         return cls(preset=name, **options)
 
     @property
@@ -130,6 +146,8 @@ class Tracker:
             centres,
             state.found,
             state.crowded,
+            state.estimate[:, :POSE_SIZE],
+            self.engine.masks(state),
         )
         return map_tensors(Tensor.clone, result)
 

@@ -1,0 +1,2 @@
+_target_: gazesim.Tracker.preset
+name: deep
