@@ -7,6 +7,7 @@ import inspect
 from dataclasses import fields
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -43,10 +44,11 @@ def reference() -> str:
 
 def settings() -> str:
     from gazesim.faces import FaceDetector, FaceRule
-    from gazesim.tracking import Engine, MotionFinder
+    from gazesim.tracking import DeepEngine, Engine, MotionFinder
 
     keys = {Engine: "tracker", FaceDetector: "faces.detector", FaceRule: "faces.rule", MotionFinder: "motion"}
-    for path, part in Engine().named_modules(prefix="tracker"):
+    keys[DeepEngine] = "tracker"
+    for path, part in chain(*(kind().named_modules(prefix="tracker") for kind in (Engine, DeepEngine))):
         keys.setdefault(type(part), path)
     others = {"gazesim.gaze": "tracker.policy", "gazesim.appearance": "tracker.appearance"}
     things = {thing: others.get(package) for package, own in exported().items() for thing in own.values()}
@@ -59,6 +61,8 @@ def settings() -> str:
         lines += ["", f"## `{keys[kind]}`: {kind.__name__}", "", summary(kind), ""]
         lines += ["| Setting | Default | Meaning |", "|---|---|---|"]
         for own in fields(kind):
+            if kind is DeepEngine and own in fields(Engine):
+                continue
             make = own.default_factory
             default = f"`{type(make()).__name__}`" if callable(make) else own.default
             default = f"{default} with {make.keywords}" if isinstance(make, partial) else default

@@ -17,3 +17,4 @@ from .rbm import RBM as RBM
 from .rbm import BinaryRBM as BinaryRBM
 from .rbm import FactoredRBM as FactoredRBM
 from .recognition import DigitRecogniser as DigitRecogniser
+from .segmenter import Segmenter as Segmenter

@@ -57,7 +57,7 @@ class Job:
     @cached_property
     def out(self) -> Path:
         """`work`, to write in. The first use saves the config there, so check the input before."""
-        self.work.mkdir(exist_ok=True)
+        self.work.mkdir(parents=True, exist_ok=True)
         with replacing(self.work / CONFIG) as temporary:
             OmegaConf.save(self._whole_config(), temporary)
         return self.work

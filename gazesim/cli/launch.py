@@ -36,7 +36,11 @@ def launch(command: ModuleType, arguments: Namespace, overrides: list[str]) -> N
     name, options = command.__name__.rpartition(".")[2], vars(arguments)
     if options.get("resume") and not arguments.out:
         raise InputError("There is nothing to resume: give the first run's --out.")
-    results = ResultsFolder(options.get("out") or dated_folder(name), name, arguments.multirun)
+    results = ResultsFolder(
+        options.get("out") or dated_folder(name),
+        name,
+        arguments.multirun or len(options.get("video", ())) > 1,
+    )
     # Of the processes that share a command's work, the first writes.
     writes = "out" in options and (is_main() or not getattr(command, "SHARES_WORK", False))
     inputs = _inputs(arguments, overrides)
@@ -44,6 +48,8 @@ def launch(command: ModuleType, arguments: Namespace, overrides: list[str]) -> N
         results.claim(inputs, arguments.overwrite, options.get("resume", False)) if writes else nullcontext()
     ):
         _compose_and_run(command.run, name, arguments, [*map(_quoted, overrides)], results)
+    if results.failures:
+        raise InputError(f"These could not be done: {', '.join(results.failures)}. The others were.")
 
 
 def _inputs(arguments: Namespace, overrides: list[str]) -> list[Path]:

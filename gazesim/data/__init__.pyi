@@ -5,6 +5,7 @@ from .digits import load_digits as load_digits
 from .face_sets import open_face_set as open_face_set
 from .frames import Frames as Frames
 from .frames import as_frame as as_frame
+from .masks import Masks as Masks
 from .scenes import balloons as balloons
 from .scenes import crossing as crossing
 from .tracking_sets import read_dataset as read_dataset

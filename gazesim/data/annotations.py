@@ -53,7 +53,7 @@ def box_columns(names: list[str]) -> tuple[list[int], bool] | None:
 
 def read_box(line: Line, columns: list[int], corners: bool, path: Path) -> Box:
     """The x, y, w, h in those `columns` of `line`, all NaN where they are empty."""
-    x, y, third, fourth = _all_or_none([_value(line, column, path) for column in columns], line, path)
+    x, y, third, fourth = _all_or_none([read_value(line, column, path) for column in columns], line, path)
     return (x, y, third - x, fourth - y) if corners else (x, y, third, fourth)
 
 
@@ -81,7 +81,7 @@ def read_regions(path: Path) -> np.ndarray:
     if any(len(row) == 8 for row in rows):
         return np.array([row if len(row) == 8 else to_polygons(np.array(row)) for row in rows])
     boxes = np.array(rows)
-    if _look_like_corners(boxes):
+    if look_like_corners(boxes):
         raise InputError(
             f"{path} seems to hold two corners a line, not x,y,w,h. "
             "Say which with a first line of either x1,y1,x2,y2 or x,y,w,h."
@@ -116,7 +116,7 @@ def upright_boxes(polygons: np.ndarray) -> np.ndarray:
 def _read_named(lines: list[Line], names: list[str], path: Path) -> np.ndarray:
     columns, corners = box_columns(names) or ([], False)
     if "frame" in names:
-        frames = [_value(line, names.index("frame"), path) for line in lines]
+        frames = [read_value(line, names.index("frame"), path) for line in lines]
         for line, step in zip(lines[1:], np.diff(frames), strict=True):
             if step != 1:
                 raise InputError(f"Line {line.number} of {path} is not the next frame: give one box a frame.")
@@ -147,10 +147,11 @@ def _is_numeric(line: Line) -> bool:
 def _values(line: Line, path: Path) -> list[float]:
     """A line's numbers, without the empty columns that spreadsheets leave on either side."""
     filled = [column for column, cell in enumerate(line.cells) if cell] or [0, 3]
-    return [_value(line, column, path) for column in range(filled[0], filled[-1] + 1)]
+    return [read_value(line, column, path) for column in range(filled[0], filled[-1] + 1)]
 
 
-def _value(line: Line, column: int, path: Path) -> float:
+def read_value(line: Line, column: int, path: Path) -> float:
+    """The number in that `column` of `line`, or NaN if it is empty."""
     cell = line.cells[column] if column < len(line.cells) else ""
     value = math.nan if cell.lower() in NO_VALUE else to_number(cell)
     if value is None and GROUPED.match(cell):
@@ -160,7 +161,8 @@ def _value(line: Line, column: int, path: Path) -> float:
     return value
 
 
-def _look_like_corners(boxes: np.ndarray) -> bool:
+def look_like_corners(boxes: np.ndarray) -> bool:
+    """Whether `boxes` [T, 4] vary as two corners would, and not as a corner and a size."""
     boxes = boxes[boxes[:, 2:].min(-1) > 0]
     sizes = boxes[:, 2:] - boxes[:, :2]
     if len(boxes) < LEAST_BOXES_TO_JUDGE or not (sizes > 0).all():

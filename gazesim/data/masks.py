@@ -29,7 +29,7 @@ class Masks(NamedTuple):
         return painted
 
     def boxes(self, least: float = 0.004) -> Tensor:
-        """The boxes [B, 4] around the masks, less the share `least` of each at every side, which drops specks."""
+        """The boxes [B, 4] around the masks, less their share `least` at each side, which drops specks."""
         inside = (interpolate(self.logits[:, None], scale_factor=4, mode="bilinear")[:, 0] > 0).float()
         shares = torch.stack([inside.sum(1), inside.sum(2)], 1).cumsum(-1)
         total, cells = shares[..., -1:], shares.shape[-1]
@@ -52,7 +52,7 @@ class Masks(NamedTuple):
         return (self.logits > 0).float().mean((1, 2))
 
     def cut_off(self, frame_sizes: Tensor) -> Tensor:
-        """How much [B] of a side of its window each mask touches, where the frame [B, 2] goes on beyond it."""
+        """How much [B] of a side of its window each mask touches, where the frame [B, 2] goes on."""
         inside, box = (self.logits > 0).float(), to_boxes(self.windows)
         touching = torch.stack([inside[:, :, 0], inside[:, 0], inside[:, :, -1], inside[:, -1]], 1).mean(-1)
         goes_on = torch.cat([box[:, :2] > 1, box[:, :2] + box[:, 2:] < frame_sizes - 1], -1)

@@ -14,7 +14,7 @@ DECIMALS = 3
 
 
 class TrackRow(NamedTuple):
-    """One target in one frame. The fields are the columns of tracks.csv."""
+    """One target in one frame. The fields are the columns of tracks.csv, but for `name`."""
 
     frame: int
     time: float
@@ -27,6 +27,9 @@ class TrackRow(NamedTuple):
     lost: int
     gaze_x: float
     gaze_y: float
+    centre_x: float = math.nan
+    centre_y: float = math.nan
+    angle: float = math.nan  # of the long axis, in degrees clockwise from level
 
     @property
     def box(self) -> tuple[float, float, float, float]:
@@ -34,7 +37,14 @@ class TrackRow(NamedTuple):
 
     @property
     def centre(self) -> tuple[float, float]:
-        return self.x + self.w / 2, self.y + self.h / 2
+        if math.isnan(self.centre_x):
+            return self.x + self.w / 2, self.y + self.h / 2
+        return self.centre_x, self.centre_y
+
+
+def track_columns(named: bool) -> list[str]:
+    """The header of tracks.csv."""
+    return [*TrackRow._fields[:-3], *["name"] * named, *TrackRow._fields[-3:]]
 
 
 class Event(NamedTuple):
@@ -56,12 +66,11 @@ def read_tracks(path: str | Path) -> Iterator[TrackRow]:
 
 
 def _read(path: str | Path, row: Any) -> Iterator[Any]:
-    kinds = list(row.__annotations__.values())
     with Path(path).open(encoding="utf-8", newline="") as file:
         lines = csv.reader(file)
-        next(lines)
+        kinds = [row.__annotations__.get(column) for column in next(lines)]
         for cells in lines:
-            yield row._make(kind(cell) for kind, cell in zip(kinds, cells, strict=False))
+            yield row(*(kind(cell) for kind, cell in zip(kinds, cells, strict=False) if kind))
 
 
 def write_boxes(path: Path, boxes: Iterable[Sequence[float]], first_pixel: int = 1) -> None:

@@ -30,6 +30,9 @@ class GrowingTable:
         self._earlier = next((path for path in (self.partial, self.path) if self._holds_rows(path)), None)
         if self._earlier is None:
             raise InputError(f"Cannot resume: the rows of {self.path} were changed or deleted.")
+        # A table from an earlier release may lack the last columns.
+        with self._earlier.open("rb") as file:
+            self.header = self.header[: file.readline().count(b",") + 1]
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -47,7 +50,7 @@ class GrowingTable:
 
     def append(self, rows: Rows) -> None:
         """Add `rows`."""
-        content = format_rows(rows)
+        content = format_rows(row[: len(self.header)] for row in rows)
         with naming(self.partial):
             self._file.write(content)
         self._length, self._crc = self._length + len(content), zlib.crc32(content, self._crc)

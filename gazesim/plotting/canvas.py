@@ -73,6 +73,10 @@ class Canvas:
         offsets = np.indices((self.weight, self.weight)).reshape(2, -1).T - self.weight // 2
         self._draw.point((points[:, None] + offsets).ravel().tolist(), (*colour, round(255 * opacity)))
 
+    def tint(self, mask: Tensor, colour: Colour, opacity: float = 0.4) -> None:
+        """Colour the pixels where `mask` [H, W] is true."""
+        self.image.paste(colour, mask=Image.fromarray(mask.numpy() * np.uint8(255 * opacity)))
+
     def pixels(self) -> np.ndarray:
         """The drawing, as uint8 RGB [H, W, 3]."""
         return np.asarray(self.image)

@@ -5,7 +5,6 @@ results only once it has succeeded. A record says which files are results, so th
 """
 
 import json
-import re
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -24,6 +23,7 @@ LOCK, RECORD, STAGE = ".gazesim.lock", ".gazesim.json", "unfinished-run"
 _TRACK = (
     *(f"{table}{part}.csv" for table in ("tracks", "events", "faces") for part in ("", ".partial")),
     *("overlay.mp4", "doubtful.csv", "trajectories.png", "reward_surface.png", "mot.txt", "otb/target_*.txt"),
+    *("summary.csv", "masks/[0-9]*.png", "waypoints/[0-9]*.safetensors"),
     CHECKPOINT,
 )
 # All that each command may write, besides its config.
@@ -44,10 +44,12 @@ RESULTS: dict[str, Sequence[str]] = {
 
 
 class ResultsFolder:
-    """The folder `path`, for one run of `command`, or for a `sweep` of runs in numbered sub-folders."""
+    """The folder `path`, for one run of `command`, or a `sweep` of settings or videos in sub-folders."""
 
     def __init__(self, path: Path, command: str, sweep: bool = False) -> None:
         self.path, self.command, self.sweep = path, command, sweep
+        # Why parts of the run failed. The results of the others are kept.
+        self.failures: list[str] = []
 
     @property
     def work(self) -> Path:
@@ -170,7 +172,9 @@ def _contents(folder: Path) -> list[Path]:
 
 def _matching(folder: Path, command: str, sweep: bool) -> list[Path]:
     """The files in `folder` that are named like results of `command`, or like their temporary copies."""
-    runs = [own for own in folder.iterdir() if re.fullmatch(r"\d+", own.name)] if sweep else [folder]
+    nested = (path.parent for depth in ("*", "*/*") for path in folder.glob(f"{depth}/{CONFIG}"))
+    own = (run for run in nested if not run.is_relative_to(folder / STAGE) and not (run / RECORD).exists())
+    runs = list(own) if sweep else [folder]
     patterns = (*RESULTS.get(command, ()), CONFIG, f"{UNFINISHED}.*")
     found = [path for run in runs for pattern in patterns for path in run.glob(pattern)]
     return [path for path in found + [*folder.glob("multirun.yaml")] * sweep if not path.is_dir()]

@@ -1,7 +1,5 @@
 """Exact linear SVMs and SVM-minus in torch: batched, ragged and differentiable."""
 
-from gazesim.svm.fit import fit_svm, fit_svm_minus
-from gazesim.svm.layer import SVMLayer
-from gazesim.svm.model import ConvergenceError, LinearSVM
+import lazy_loader
 
-__all__ = ["ConvergenceError", "LinearSVM", "SVMLayer", "fit_svm", "fit_svm_minus"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

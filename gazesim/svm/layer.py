@@ -53,21 +53,24 @@ class SVMLayer(nn.Module):
 
         In training they come from classifiers fitted to `x` and its `labels` [N], from 0 to K - 1, with the
         optional nuisance `privileged`: [N, P], or integer categories [N]. In `eval()` only the rows are used.
+
+        With a leading axis on all, each of E few-shot episodes gets classifiers of its own, in either mode,
+        and none is stored. Every episode needs all K classes.
         """
-        if self.training:
+        rows = x if queries is None else queries
+        dtype = torch.promote_types(rows.dtype, torch.float32)
+        if x.ndim == 3 and labels is not None:
+            weight, bias = self._solve_episodes(x, labels, privileged)
+        elif self.training:
             if labels is None:
                 raise InputError(
                     "SVMLayer needs labels in training. Call eval() to use the stored classifier."
                 )
             weight, bias = self._solve(x, labels, privileged, self.momentum)
-        elif self.fitted.any():
-            weight, bias = self.weight, self.bias
         else:
-            raise InputError("SVMLayer has no stored classifier yet: train it, or call its fit().")
-        rows = x if queries is None else queries
-        dtype = torch.promote_types(rows.dtype, torch.float32)
+            weight, bias = self._stored()
         with torch.autocast(rows.device.type, enabled=False):
-            return nn.functional.linear(rows.to(dtype), weight.to(dtype), bias.to(dtype))
+            return rows.to(dtype) @ weight.to(dtype).mT + bias.to(dtype).unsqueeze(-2)
 
     @torch.no_grad()
     def fit(self, x: Tensor, labels: Tensor, privileged: Tensor | None = None) -> "SVMLayer":
@@ -82,6 +85,41 @@ class SVMLayer(nn.Module):
     def extra_repr(self) -> str:
         return f"features={self.weight.shape[1]}, classes={len(self.weight)}"
 
+    # The solver's loops depend on its data. Leaving them out whole costs a compiled model one graph break.
+    @torch.compiler.disable
+    def _stored(self) -> tuple[Tensor, Tensor]:
+        if not self.fitted.any():
+            raise InputError("SVMLayer has no stored classifier yet: train it, or call its fit().")
+        return self.weight, self.bias
+
+    @torch.compiler.disable
+    def _solve_episodes(self, x: Tensor, labels: Tensor, privileged: Tensor | None) -> tuple[Tensor, Tensor]:
+        classes, features = self.weight.shape
+        members = labels.unsqueeze(-2) == torch.arange(classes, device=labels.device)[:, None]
+        if (
+            x.shape[2] != features
+            or labels.shape != x.shape[:2]
+            or not (members.any(1).all() and members.any(2).all())
+        ):
+            raise InputError(
+                f"Episodes are x [E, N, {features}] and labels [E, N], "
+                f"with each of 0 to {classes - 1} in every one."
+            )
+        rows, y = x.repeat_interleave(classes, 0), torch.where(members.flatten(0, 1), 1, -1)
+        cost, *lambdas = (
+            each.repeat(len(x)) if isinstance(each, Tensor) and each.shape == (classes,) else each
+            for each in (self.cost, self.lambda_pos, self.lambda_neg)
+        )
+        if privileged is None:
+            model = fit_svm(rows, y, cost)
+        else:
+            nuisance = privileged.repeat_interleave(classes, 0)
+            model = fit_svm_minus(
+                rows, y, nuisance, lambdas[0], lambdas[1], cost, categorical=self.categorical
+            )
+        return model.weight.unflatten(0, (-1, classes)), model.bias.view(-1, classes)
+
+    @torch.compiler.disable
     def _solve(
         self, x: Tensor, labels: Tensor, privileged: Tensor | None, momentum: float
     ) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,14 @@
+from .attention import Scheduler as Scheduler
+from .attention import Windows as Windows
+from .deep import DeepEngine as DeepEngine
+from .detections import Matcher as Matcher
 from .engine import Engine as Engine
 from .engine import StepInfo as StepInfo
 from .identity import LookAlikes as LookAlikes
 from .loss import LossRule as LossRule
 from .motion_init import MotionFinder as MotionFinder
 from .recovery import Recovery as Recovery
+from .result import TrackResult as TrackResult
 from .schedule import Edit as Edit
 from .schedule import Schedule as Schedule
 from .session import follow as follow
@@ -11,4 +16,3 @@ from .session import stream as stream
 from .state import TrackState as TrackState
 from .stillness import Stillness as Stillness
 from .tracker import Tracker as Tracker
-from .tracker import TrackResult as TrackResult

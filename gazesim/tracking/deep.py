@@ -59,6 +59,8 @@ class DeepEngine(Engine):
     )
     memorable: float = setting(0.6, "A look is remembered from this belief in its mask.", 0, 1)
 
+    has_masks = True
+
     def init(self, frames: Frames, boxes: Tensor) -> TrackState:
         parts = [slice(start, start + self.at_once) for start in range(0, len(boxes), self.at_once)]
         sights = [self._first_sight(frames.take(rows), boxes[rows]) for rows in parts]
@@ -168,7 +170,7 @@ class DeepEngine(Engine):
         """`state` moved towards a mask's `box` [B, 4], in which the `belief` [B] is so high."""
         overlap = iou(box, state.box)
         seen = belief > torch.where(state.lost, self.loss.find, 0.5)
-        # Boxes that agree are two measurements of one thing. Between two that do not, a mean is wrong for sure.
+        # Boxes that agree are two measurements of one thing. The mean of two that do not is wrong.
         agree = (2 * overlap).clamp(max=1) * state.confidence * ~state.lost
         share = seen * (1 - agree * (1 - self.gain * belief))
         pose = to_poses(state.box).lerp(to_poses(box), share[:, None])

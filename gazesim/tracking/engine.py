@@ -17,9 +17,10 @@ from gazesim.filtering import Belief, BoxMotion, ParticleFilter, effective_sampl
 from gazesim.filtering.boxes import confine, mode, shifted
 from gazesim.gaze.base import GazePolicy
 from gazesim.gaze.bayesopt import BayesOpt
-from gazesim.geometry import POSE_SIZE, to_boxes, to_frame, to_poses
-from gazesim.records import choose
+from gazesim.geometry import POSE_SIZE, iou, to_boxes, to_frame, to_poses
+from gazesim.records import choose, put_rows
 from gazesim.settings import Part, setting, subpart
+from gazesim.tracking.detections import Matcher
 from gazesim.tracking.identity import LookAlikes, Rivals
 from gazesim.tracking.loss import LossRule, Standing
 from gazesim.tracking.noise import Noise
@@ -58,7 +59,10 @@ class Engine(Part):
     look_alikes: LookAlikes = subpart(LookAlikes, "Keeps tracks of similar things apart.")
     recovery: Recovery = subpart(Recovery, "Searches for lost targets.")
     stillness: Stillness = subpart(Stillness, "Holds the box of a target that does not move.")
+    matcher: Matcher = subpart(Matcher, "Pairs targets with detections, where there are any.")
     fixate_every: int = setting(1, "One frame in this many gets a full step, and the others a glance.", 1)
+
+    has_masks = False
 
     def setup(self) -> None:
         if not isinstance(self.filter.motion, BoxMotion):
@@ -173,6 +177,17 @@ class Engine(Part):
             doubted=torch.zeros_like(state.doubted),
             last_sure=poses[:, :2],
         )
+
+    def confirmed(self, state: TrackState, frames: Frames, boxes: Tensor) -> TrackState:
+        """`state` after a detector has found its targets at `boxes` [B, 4]."""
+        overlap = iou(state.box, boxes) * ~state.lost
+        astray = overlap < self.matcher.relearn
+        poses = to_poses(boxes).lerp(to_poses(state.box), (1 - self.matcher.gain) * ~astray[:, None])
+        state = self.placed(state, poses, state.estimate[:, POSE_SIZE:])
+        state = state._replace(confidence=torch.ones_like(overlap), identity=torch.ones_like(overlap))
+        if len(rows := astray.nonzero()[:, 0]):
+            state = put_rows(state, rows, self.init(frames.take(rows), boxes[rows]))
+        return state
 
     def masks(self, state: TrackState) -> Masks | None:
         """The targets' masks, from an engine that has any."""

@@ -111,6 +111,15 @@ class Schedule:
         boxes = [box for edits in self.edits.values() for box in edits.values() if box is not None]
         check_boxes(as_boxes(boxes), torch.tensor(frame.pixels.shape[1::-1]), typed=True)
 
+    def first_boxes(self) -> list[Edit]:
+        """The edit that adds each target."""
+        boxes = (
+            Edit(frame, *own)
+            for frame in sorted(self.edits, reverse=True)
+            for own in self.edits[frame].items()
+        )
+        return sorted({edit.target: edit for edit in boxes if edit.box}.values(), key=lambda edit: edit[:2])
+
     def step(self, frame: VideoFrame) -> tuple[TrackResult, Tensor] | None:
         """The tracker's answer for `frame` and each slot's target [B], or None while there is no target."""
         result = self.tracker.update(frame.pixels) if self._slots else None

@@ -9,14 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gazesim.data.masks import Masks
 from gazesim.data.tracks import DECIMALS, Event, TrackRow
 from gazesim.data.video import Video, VideoFrame
+from gazesim.records import map_tensors, take_rows
 from gazesim.threads import prefetch
 from gazesim.tracking.tracker import Tracker, TrackResult
 
 # Frames between reads from the device. Their pixels wait in memory meanwhile.
 READ_BACK_FRAMES = 8
 TIME_DECIMALS = 6
+# Those of `_as_table` before the particles.
+COLUMNS = 14
 # On two cores, a second thread pays for what it takes from the decoder from about eight targets.
 TARGETS_PER_THREAD = 4
 
@@ -49,8 +53,9 @@ class TrackedFrame(NamedTuple):
     frame: VideoFrame
     rows: list[TrackRow]
     slots: list[int]
-    particles: np.ndarray
+    particles: np.ndarray | None
     events: list[Event]
+    masks: Masks | None = None
 
 
 @contextmanager
@@ -92,7 +97,7 @@ def follow(frames: Iterator[VideoFrame], driver: Driver) -> Iterator[list[Tracke
         for frame in islice(frames, READ_BACK_FRAMES):
             pixels = frame.pixels.to(driver.tracker.device, non_blocking=True)
             answer = driver.step(frame._replace(pixels=pixels))
-            waiting.append((frame, 0 if answer is None else len(answer[1])))
+            waiting.append((frame, len(answer[1]), answer[0].masks) if answer else (frame, 0, None))
             if answer is not None:
                 tables.append(_as_table(answer[0]))
                 targets.append(answer[1])
@@ -103,24 +108,28 @@ def follow(frames: Iterator[VideoFrame], driver: Driver) -> Iterator[list[Tracke
 
 def _as_table(result: TrackResult) -> Tensor:
     flags = torch.stack([result.active, result.found, result.crowded, result.confidence, result.lost], -1)
-    return torch.cat([flags, result.boxes, result.gaze, result.particles.flatten(1)], -1)
+    centres, angles = result.centres_and_angles()
+    parts = [flags, result.boxes, result.gaze, centres, angles.rad2deg(), result.particles.flatten(1)]
+    return torch.column_stack(parts)
 
 
 def _read_back(
-    waiting: list[tuple[VideoFrame, int]], tables: list[Tensor], targets: list[Tensor]
+    waiting: list[tuple[VideoFrame, int, Masks | None]], tables: list[Tensor], targets: list[Tensor]
 ) -> Iterator[TrackedFrame]:
-    table = torch.cat(tables).cpu().numpy() if tables else np.empty((0, 11))
+    table = torch.cat(tables).cpu().numpy() if tables else np.empty((0, COLUMNS))
     numbers = torch.cat(targets).tolist() if tables else []
-    values, particles = table[:, :11].astype(float).round(DECIMALS).tolist(), table[:, 11:]
+    values, particles = table[:, :COLUMNS].astype(float).round(DECIMALS).tolist(), table[:, COLUMNS:]
     first = 0
-    for frame, count in waiting:
+    for frame, count, masks in waiting:
         own = sorted((at for at in range(first, first + count) if values[at][0]), key=numbers.__getitem__)
         rows, events, time = [], [], round(frame.time, TIME_DECIMALS)
         for at in own:
-            _, found, crowded, confidence, lost, x, y, w, h, *gaze = values[at]
+            _, found, crowded, confidence, lost, x, y, w, h, *rest = values[at]
             happened = {"found again": found, "near a look-alike": crowded}
             events += [Event(frame.index, numbers[at], name) for name in happened if happened[name]]
-            rows.append(TrackRow(frame.index, time, numbers[at], x, y, w, h, confidence, int(lost), *gaze))
+            rows.append(TrackRow(frame.index, time, numbers[at], x, y, w, h, confidence, int(lost), *rest))
         points = particles[own].reshape(len(own), particles.shape[1] // 2, 2)
-        yield TrackedFrame(frame, rows, [at - first for at in own], points, events)
+        slots = [at - first for at in own]
+        masks = take_rows(map_tensors(Tensor.cpu, masks), torch.tensor(slots, dtype=torch.long))
+        yield TrackedFrame(frame, rows, slots, points, events, masks)
         first += count

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,19 +11,20 @@ from torch import Tensor
 from gazesim.appearance.base import AppearanceModel
 from gazesim.data.frames import Frames, as_frame, as_picture
 from gazesim.data.levels import Levels, is_deep
-from gazesim.data.masks import Masks
 from gazesim.devices import in_float32, resolve_device
 from gazesim.errors import InputError
 from gazesim.filtering import ParticleFilter
 from gazesim.gaze.base import GazePolicy
 from gazesim.geometry import POSE_SIZE, as_boxes, check_boxes
-from gazesim.records import choose, flatten, map_tensors, put_rows, take_rows, unflatten
+from gazesim.records import flatten, map_tensors, put_rows, take_rows, unflatten
 from gazesim.settings import CLASS, Changes, describe, revise
+from gazesim.tracking.detections import Detected
 from gazesim.tracking.engine import Engine, StepInfo
 from gazesim.tracking.execution import Blocks, Replay, Step
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import NoiseSource
 from gazesim.tracking.presets import preset_engine
+from gazesim.tracking.result import TrackResult
 from gazesim.tracking.saved import open_state, save_state
 from gazesim.tracking.state import TrackState
 
@@ -33,34 +34,6 @@ MAX_TOTAL_PARTICLES = 2**21
 
 # Slots by number, or a mask over all of them.
 Slots = int | Sequence[int] | Tensor
-
-
-class TrackResult(NamedTuple):
-    """One frame's answer for each of B slots, on the tracker's device."""
-
-    boxes: Tensor  # [B, 4]: x, y, w, h. A lost target keeps its last box.
-    confidence: Tensor  # [B], from 0 to 1
-    lost: Tensor  # [B], bool
-    gaze: Tensor  # [B, 2], in frame pixels
-    active: Tensor  # [B], bool: false for a slot whose target was removed
-    particles: Tensor  # [B, N, 2], centres in frame pixels
-    found: Tensor  # [B], bool: the target was found again on this frame, which is worth a look
-    crowded: Tensor  # [B], bool: it is close to a look-alike, with which it may swap
-    poses: Tensor  # [B, 5]: the turned boxes, as `gazesim.geometry` has them
-    masks: Masks | None  # from the preset `deep`; `masks.paint(width, height)` gives booleans [B, H, W]
-
-    def centres_and_angles(self) -> tuple[Tensor, Tensor]:
-        """Each target's centre [B, 2], and the clockwise angle [B] of its long axis, in radians from level.
-
-        They are its mask's, where it has one. Otherwise the angle is how far the box has turned since it was
-        given, plus a quarter turn for one that was taller than wide.
-        """
-        centres = self.boxes[:, :2] + self.boxes[:, 2:] / 2
-        angles = self.poses[:, 4] + (self.poses[:, 3] > self.poses[:, 2]) * torch.pi / 2
-        if self.masks is not None:
-            shown, (own_centres, own_angles) = self.masks.area() > 0, self.masks.moments()
-            centres, angles = choose(shown, own_centres, centres), choose(shown, own_angles, angles)
-        return centres, (angles + torch.pi / 2) % torch.pi - torch.pi / 2
 
 
 class Tracker:
@@ -114,6 +87,8 @@ class Tracker:
         self._targets: list[int] = []
         self._started = 0
         self._shape: list[int] | None = None
+        # By number, the frame since which the detector has missed a target.
+        self._missed: dict[int, int] = {}
 
     @classmethod
     def preset(cls, name: str, **options: Any) -> "Tracker":
@@ -136,16 +111,20 @@ class Tracker:
     def result(self) -> TrackResult:
         """The latest answer, as copies that the caller may change."""
         state = self.state
-        centres = state.belief.particles[..., :2]
+        centres, lost = state.belief.particles[..., :2], state.lost
+        if self._missed:
+            limit = self.frame - self.engine.matcher.shown_for
+            lost = lost | lost.new_tensor([self._missed.get(own, limit) < limit for own in self._targets])
         result = TrackResult(
             state.box,
             state.confidence * state.identity,
-            state.lost,
+            lost,
             state.gaze,
             state.active,
             centres,
             state.found,
             state.crowded,
+            torch.tensor(self._targets, dtype=torch.long).to(self.device, non_blocking=True),
             state.estimate[:, :POSE_SIZE],
             self.engine.masks(state),
         )
@@ -160,29 +139,29 @@ class Tracker:
             levels = levels or (Levels.of([picture]) if is_deep(picture) else None)
             frame = as_frame(picture, levels)
         self._state, self._shape, self._lacking = self._start(frame, as_boxes(boxes)), None, set()
-        self._levels = levels
+        self._levels, self._missed = levels, {}
         self._same_size(frame)
         self._started = len(self._state.box)
         self._targets, self.frame = list(range(self._started)), 0
         return self.result
 
     @in_float32
-    def update(self, frame: Any) -> TrackResult:
-        """Follow the targets into the next frame."""
-        state, frames = self.state, self._frames(self._same_size(frame), len(self._targets))
-        engine, number = self.engine, self.frame + 1
-        if not self._targets:
-            self.frame = number
-            return self.result
-        with torch.inference_mode():
-            state = self._completed(state, frames)
-            state = state._replace(policy=engine.policy.maintain(state.policy, number))
-            noise = self._noise.draw(self._targets, number)
-            step = self._glance if self.frame % engine.fixate_every else self._step
-            rivals = engine.rivals(state, frames)
-            state, info = step(state, frames, noise, rivals)
-            state = engine.maintain(state, frames, noise, rivals, number)
-        self._state, self.info, self.frame, self._lacking = state, info, number, set()
+    def update(self, frame: Any, detections: Any = None, *, corners: bool = False) -> TrackResult:
+        """Follow the targets into the next frame.
+
+        `detections` confirm, correct, start and end targets, and need no `init`. They are rows of x, y, w, h
+        and optionally a score, with `corners` x1, y1, x2, y2, or one result of a torchvision detector. None
+        means that no detector ran on this frame, and no rows that it found nothing.
+        """
+        found = None if detections is None else Detected.of(detections, corners)
+        if found is not None and isinstance(frame, Frames):
+            raise InputError("Detections go with one frame for all targets, and not with Frames.")
+        if found is not None and self._state is None:
+            self.init(frame, [])
+        else:
+            self._advance(frame)
+        if found is not None:
+            self._associate(self._pixels(frame), found)
         return self.result
 
     @in_float32
@@ -232,7 +211,7 @@ class Tracker:
         """Store the running state, its settings and weights, and the JSON value `extra`, in one file."""
         notes = {"frame": self.frame, "targets": self._targets, "started": self._started, "extra": extra}
         notes |= {"seed": self._noise.seed, "shape": self._shape, "lacking": sorted(self._lacking)}
-        notes["levels"] = self._levels
+        notes |= {"levels": self._levels, "missed": list(self._missed.items())}
         save_state(path, self._preset, self.engine, self.state, notes)
 
     @in_float32
@@ -253,18 +232,52 @@ class Tracker:
         self._state = unflatten(one, whole)
         self._lacking = like.keys() - tensors.keys() | set(notes.get("lacking", ()))
         self.frame, self._targets, self._started = notes["frame"], notes["targets"], notes["started"]
-        self._shape = notes["shape"]
+        self._shape, self._missed = notes["shape"], dict(notes.get("missed", ()))
         self._levels = Levels(*notes["levels"]) if notes.get("levels") else self._given_levels
         return notes["extra"]
+
+    def _advance(self, frame: Any) -> None:
+        state, frames = self.state, self._frames(self._same_size(frame), len(self._targets))
+        engine, number = self.engine, self.frame + 1
+        if self._targets:
+            with torch.inference_mode():
+                state = self._completed(state, frames)
+                state = state._replace(policy=engine.policy.maintain(state.policy, number))
+                noise, rivals = self._noise.draw(self._targets, number), engine.rivals(state, frames)
+                step = self.steps["glance" if self.frame % engine.fixate_every else "step"]
+                state, self.info = step(state, frames, noise, rivals)
+                state = engine.maintain(state, frames, noise, rivals, number)
+        self._state, self.frame, self._lacking = state, number, set()
+
+    def _associate(self, pixels: Tensor, found: Detected) -> None:
+        state, matcher = self.state, self.engine.matcher
+        found = found.within(torch.tensor(pixels.shape[1::-1]))
+        rows, columns, new = matcher(state.box.cpu(), state.active.cpu(), found)
+        missed = state.active.cpu().index_fill(0, rows, False).nonzero()[:, 0].tolist()
+        self._missed = {
+            self._targets[row]: self._missed.get(self._targets[row], self.frame) for row in missed
+        }
+        if len(rows := rows.to(self.device)):
+            with torch.no_grad():
+                frames, boxes = self._frames(pixels, len(rows)), found.boxes[columns].to(self.device)
+                self._state = put_rows(
+                    state, rows, self.engine.confirmed(take_rows(state, rows), frames, boxes)
+                )
+        self.remove(
+            [row for row in missed if self.frame - self._missed[self._targets[row]] >= matcher.patience]
+        )
+        if len(new):
+            self.add(pixels, found.boxes[new])
 
     @in_float32
     def _use(self, preset: str, engine: Engine, seed: int) -> None:
         self._preset, self.engine = preset, engine.to(self.device)
         self._noise = NoiseSource(seed, engine.filter, self.device)
-        steps: list[Step] = [engine.step, engine.glance]
+        self.steps: dict[str, Step] = {"step": engine.step, "glance": engine.glance}
         if self.replay or self.device.type == "cpu":
-            steps = [Replay(step) if self.replay else Blocks(step) for step in steps]
-        self._step, self._glance = steps
+            self.steps = {
+                kind: (Replay if self.replay else Blocks)(step) for kind, step in self.steps.items()
+            }
 
     def _completed(self, state: TrackState, frames: Frames) -> TrackState:
         if not self._lacking:

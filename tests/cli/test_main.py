@@ -124,5 +124,5 @@ def test_a_policy_plugs_in_from_the_users_own_folder(cli, clip):
     options = ["--config-dir", "my conf", "gaze=corner", "--no-overlay", "--out", "a=b"]
     assert cli("track", clip, "--box", "40,30,40,50", *options)[0] == 0
     last = Path("a=b/tracks.csv").read_text().splitlines()[-1].split(",")
-    assert float(last[-2]) == pytest.approx(float(last[3]), abs=2)
+    assert float(last[9]) == pytest.approx(float(last[3]), abs=2)
     assert "own_policy.Corner" in Path("a=b/config.yaml").read_text()

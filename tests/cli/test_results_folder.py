@@ -27,7 +27,7 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.fixture(autouse=True)
 def clip(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gazesim.cli.track_run.save_figure", lambda *_: None)
+    monkeypatch.setattr("gazesim.cli.track_report.save_figure", lambda *_: None)
     write_frames(Path("clip"), FRAMES)
 
 
@@ -114,7 +114,7 @@ def test_overwriting_a_larger_sweep_and_a_folder_of_the_first_release(cli):
     assert cli(*TRACK, "--multirun", "seed=3,4", "--overwrite")[0] == 0
     assert {name.split("/")[0] for name in visible()} == {"0", "1", "multirun.yaml"}
     assert cli(*TRACK, "--overwrite")[0] == 0
-    assert "tracks.csv" in visible() and not any("/" in name for name in visible())
+    assert "tracks.csv" in visible() and not any(name[0].isdigit() for name in visible())
 
 
 def test_an_input_is_never_replaced(cli):

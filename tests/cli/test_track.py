@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from gazesim.cli import track_run
+from gazesim.cli import track_report
 from gazesim.data.scenes import balloons
 from gazesim.data.tracks import read_tracks
 from gazesim.data.video import Video
@@ -18,7 +18,7 @@ from tests.layouts import write_frames
 from tests.videos import cut, encode
 
 SCENE = balloons(20, 200, 120, targets=2)
-HEADER = "frame,time,target,x,y,w,h,confidence,lost,gaze_x,gaze_y"
+HEADER = "frame,time,target,x,y,w,h,confidence,lost,gaze_x,gaze_y,centre_x,centre_y,angle"
 
 
 def box(frame, target):
@@ -39,7 +39,7 @@ def clip(tmp_path_factory):
 def no_plots(monkeypatch):
     """Most of a short run's time goes to its plots."""
     for name in ("save_figure", "trajectories", "reward_surfaces"):
-        monkeypatch.setattr(track_run, name, lambda *_: None)
+        monkeypatch.setattr(track_report, name, lambda *_: None)
 
 
 def rows_in(folder):
@@ -136,11 +136,11 @@ def test_a_broken_run_loses_nothing_and_resumes_to_identical_boxes(
 def test_a_finished_run_can_be_extended_but_not_with_other_settings(cli, tmp_path, clip, no_plots):
     command = ["track", clip, "--no-overlay", "--box", box(0, 0), "--out"]
     assert cli(*command, tmp_path / "whole")[0] == cli(*command, tmp_path / "parts", "--end", 9)[0] == 0
-    before = {path: path.read_bytes() for path in (tmp_path / "parts").iterdir()}
+    before = {path: path.read_bytes() for path in (tmp_path / "parts").rglob("*.*")}
     for other in (["seed=1"], ["gaze=random"], ["--box", box(0, 1)], ["--end", 5]):
         assert cli(*command, tmp_path / "parts", "--resume", *other)[0] == 2
     assert "not empty" in cli(*command, tmp_path / "parts")[2]
-    assert {path: path.read_bytes() for path in (tmp_path / "parts").iterdir()} == before
+    assert {path: path.read_bytes() for path in (tmp_path / "parts").rglob("*.*")} == before
     for _ in range(2):
         assert cli(*command, tmp_path / "parts", "--resume")[0] == 0
         assert rows_in(tmp_path / "parts") == rows_in(tmp_path / "whole")

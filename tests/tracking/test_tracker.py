@@ -62,7 +62,7 @@ def test_blocks_of_targets_equal_one_batch():
     results = []
     for block in (32, 1):
         tracker = Tracker()
-        tracker._step = Blocks(tracker.engine.step, block)
+        tracker.steps["step"] = Blocks(tracker.engine.step, block)
         tracker.init(scene[45], scene.boxes[45])
         results.append(follow(tracker, [scene[46], scene[47], scene[48]]))
     torch.testing.assert_close(*results, atol=0.2, rtol=0)
@@ -98,7 +98,7 @@ def test_the_step_stays_on_the_device(preset, move):
 
 def test_replay_through_fixed_buffers_equals_the_plain_step():
     plain, replayed = started(SCENE.boxes[0, 0]), started(SCENE.boxes[0, 0])
-    replayed._step = Replay(replayed.engine.step, capture=lambda work: work)
+    replayed.steps["step"] = Replay(replayed.engine.step, capture=lambda work: work)
     for index, frame in enumerate(FRAMES[1:8], 1):
         torch.testing.assert_close(replayed.update(frame), plain.update(frame), atol=1e-2, rtol=0)
         if index == 3:

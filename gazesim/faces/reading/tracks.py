@@ -17,6 +17,7 @@ from gazesim.geometry import iou
 from gazesim.records import flatten, map_tensors, put_rows, take_rows, unflatten
 from gazesim.settings import Changes, Part, describe, setting
 from gazesim.tracking import Tracker, TrackResult
+from gazesim.tracking.detections import assign
 
 # Timestamps are rounded, so an interval counts as over when this many seconds remain.
 TIME_SLACK = 1e-3
@@ -200,7 +201,7 @@ class FaceTracker:
         if search or missing.any():
             self._searched = self._time
             new = self._in_frame(self.detector(picture, known=faces.boxes[found] * self._stretch))
-            rows, matches = _match(boxes, new.boxes, ~found)
+            rows, matches = assign(iou(boxes[:, None], new.boxes) * ~found[:, None], 0)
             faces, found = put_rows(faces, rows, take_rows(new, matches)), found.index_fill(0, rows, True)
             new = take_rows(new, torch.ones_like(new.scores, dtype=torch.bool).index_fill(0, matches, False))
 
@@ -278,12 +279,3 @@ def _watch(cuts: CutDetector, tracks: _Tracks, pixels: Tensor, boxes: Tensor) ->
         change = change.minimum(cuts.change(tracks.thumbnail, _thumbnails(cuts, pixels, tracks.box)))
     abrupt, level = cuts.is_abrupt(change, tracks.level)
     return tracks._replace(box=boxes, thumbnail=thumbnail, change=change, level=level), abrupt
-
-
-def _match(boxes: Tensor, found: Tensor, waiting: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows of the `waiting` [B] ones of `boxes` [B, 4] and of `found` [N, 4] that overlap each other most."""
-    overlap = iou(boxes[:, None], found) * waiting[:, None]
-    if overlap.numel():
-        overlap = overlap * (overlap == overlap.amax(0)) * (overlap == overlap.amax(1, keepdim=True))
-    rows, columns = (overlap > 0).nonzero().T
-    return rows, columns

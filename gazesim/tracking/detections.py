@@ -1,0 +1,94 @@
+"""A detector's boxes: reading them, and deciding which targets they confirm, start and end."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from gazesim.errors import InputError
+from gazesim.geometry import containment, iou
+from gazesim.settings import Part, setting
+
+
+class Detected(NamedTuple):
+    """N detections, on the CPU."""
+
+    boxes: Tensor  # [N, 4]: x, y, w, h
+    scores: Tensor  # [N]
+
+    @classmethod
+    def of(cls, detections: Any, corners: bool = False) -> "Detected":
+        """From rows of a box and optionally its score, or from a torchvision detector's mapping."""
+        if isinstance(detections, cls):
+            return detections
+        if isinstance(detections, Mapping):
+            boxes = torch.as_tensor(detections["boxes"]).view(-1, 4)
+            scores = torch.as_tensor(detections.get("scores", torch.ones(len(boxes)))).to(boxes.device)
+            detections, corners = torch.column_stack([boxes, scores]), True
+        array = detections.detach().cpu().float() if isinstance(detections, Tensor) else detections
+        try:
+            rows = torch.from_numpy(np.array(np.asarray(array), np.float32, ndmin=2))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"Cannot read {detections!r} as detections: give rows of x,y,w,h,score."
+            ) from error
+        rows = rows if rows.numel() else rows.view(0, 5)
+        if rows.ndim != 2 or rows.shape[1] not in (4, 5) or not rows.isfinite().all():
+            raise InputError(
+                f"Detections are finite rows of x,y,w,h and optionally a score, not {list(rows.shape)}."
+            )
+        sizes = rows[:, 2:4] - rows[:, :2] * corners
+        if (sizes < 0).any():
+            form = "x1,y1,x2,y2" if corners else "x,y,w,h"
+            raise InputError(f"A detection has a negative size, so the rows are not {form}.")
+        return cls(
+            torch.cat([rows[:, :2], sizes], -1), rows[:, 4] if rows.shape[1] > 4 else torch.ones(len(rows))
+        )
+
+    def within(self, frame_size: Tensor) -> "Detected":
+        """Cut to a frame of that width and height [2], without those that leave under a pixel."""
+        start, end = self.boxes[:, :2], self.boxes[:, :2] + self.boxes[:, 2:]
+        cut = torch.cat([start.clamp(min=0), end.minimum(frame_size) - start.clamp(min=0)], -1)
+        shown = (cut[:, 2:] >= 1).all(-1)
+        return Detected(cut[shown], self.scores[shown])
+
+
+def assign(affinity: Tensor, least: float) -> tuple[Tensor, Tensor]:
+    """Rows and columns of `affinity` [B, N], paired one to one for the greatest sum above `least`."""
+    gains = (affinity - least).clamp(min=0)
+    rows, columns = (
+        torch.from_numpy(own).to(affinity.device) for own in linear_sum_assignment(gains.cpu(), maximize=True)
+    )
+    paired = gains[rows, columns] > 0
+    return rows[paired], columns[paired]
+
+
+class Matcher(Part):
+    """Pairs targets with detections by overlap. As in ByteTrack, a weak one confirms but starts nothing."""
+
+    start: float = setting(0.6, "The score from which a detection starts a target.", -float("inf"))
+    weak: float = setting(0.2, "One below this score is ignored.", -float("inf"))
+    overlap: float = setting(0.2, "The least overlap between a target and its detection.", 0, 1)
+    inside: float = setting(
+        0.8, "A detection that lies this far within a confirmed one starts nothing.", 0, 1
+    )
+    gain: float = setting(0.8, "The share of the way that a box moves to its detection.", 0, 1)
+    relearn: float = setting(0.6, "A target is learned afresh if they overlap by less than this.", 0, 1)
+    shown_for: int = setting(
+        8, "A target that the detector has missed counts as lost after this many frames,"
+    )
+    patience: int = setting(45, "and ends after this many.")
+
+    def forward(self, boxes: Tensor, active: Tensor, found: Detected) -> tuple[Tensor, Tensor, Tensor]:
+        """The confirmed slots among `boxes` [B, 4], their detections, and those that start targets."""
+        overlap, strong = iou(boxes[:, None], found.boxes) * active[:, None], found.scores >= self.start
+        rows, columns = assign(overlap * strong, self.overlap)
+        rest = (overlap * (~strong & (found.scores >= self.weak))).index_fill(0, rows, 0)
+        rows, columns = map(torch.cat, zip((rows, columns), assign(rest, 2 * self.overlap), strict=True))
+        doubled = (containment(found.boxes[:, None], found.boxes[columns]) > self.inside) & (
+            iou(found.boxes[:, None], found.boxes[columns]) > 0.5
+        )
+        return rows, columns, (strong & ~doubled.any(-1)).index_fill(0, columns, False).nonzero()[:, 0]
