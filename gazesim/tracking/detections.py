@@ -1,6 +1,6 @@
 """A detector's boxes: reading them, and deciding which targets they confirm, start and end."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,9 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from gazesim.errors import InputError
-from gazesim.geometry import containment, iou
+from gazesim.geometry import containment, iou, to_poses
 from gazesim.settings import Part, setting
+from gazesim.tracking.sightings import Sighting
 
 
 class Detected(NamedTuple):
@@ -67,26 +68,45 @@ def assign(affinity: Tensor, least: float) -> tuple[Tensor, Tensor]:
 
 
 class Matcher(Part):
-    """Pairs targets with detections by overlap. As in ByteTrack, a weak one confirms but starts nothing."""
+    """Pairs targets with detections by overlap and colour. As in ByteTrack, a weak one starts nothing."""
 
     start: float = setting(0.6, "The score from which a detection starts a target.", -float("inf"))
     weak: float = setting(0.2, "One below this score is ignored.", -float("inf"))
     overlap: float = setting(0.2, "The least overlap between a target and its detection.", 0, 1)
+    colour: float = setting(3.0, "The weight beside that overlap of how alike their colours are,")
+    alike: float = setting(0.83, "less this, on a scale from 0 to 1.", 0, 1)
+    reach: float = setting(2.5, "Colours count within this many box sizes of where the target is expected.")
+    memory: float = setting(15.0, "Frames over which a target's velocity and colours are averaged.")
     inside: float = setting(
         0.8, "A detection that lies this far within a confirmed one starts nothing.", 0, 1
     )
-    gain: float = setting(0.8, "The share of the way that a box moves to its detection.", 0, 1)
+    gain: float = setting(0.6, "The share of the way that a box moves to its detection.", 0, 1)
     relearn: float = setting(0.6, "A target is learned afresh if they overlap by less than this.", 0, 1)
     shown_for: int = setting(
-        8, "A target that the detector has missed counts as lost after this many frames,"
+        3, "A target that the detector has missed counts as lost after this many frames,"
     )
-    patience: int = setting(45, "and ends after this many.")
+    patience: int = setting(90, "and ends after this many.")
 
-    def forward(self, boxes: Tensor, active: Tensor, found: Detected) -> tuple[Tensor, Tensor, Tensor]:
-        """The confirmed slots among `boxes` [B, 4], their detections, and those that start targets."""
-        overlap, strong = iou(boxes[:, None], found.boxes) * active[:, None], found.scores >= self.start
-        rows, columns = assign(overlap * strong, self.overlap)
-        rest = (overlap * (~strong & (found.scores >= self.weak))).index_fill(0, rows, 0)
+    def affinity(
+        self, boxes: Tensor, seen: Sequence[Sighting | None], frame: int, found: Tensor, colours: Tensor
+    ) -> Tensor:
+        """How well [B, N] targets at `boxes`, last `seen` so, fit boxes `found` with those `colours`."""
+        affinity = iou(boxes[:, None], found)
+        for row, own in enumerate(seen):
+            if own:
+                # A hidden target's own box is dragged along by what hides it.
+                expected = torch.tensor(own.expected(frame))
+                away = (to_poses(found) - to_poses(expected))[:, :2].norm(dim=-1) / expected[2:].prod().sqrt()
+                overlap = affinity[row].maximum(iou(expected, found))
+                likeness = colours @ torch.tensor(own.colours) - self.alike
+                affinity[row] = overlap + self.colour * likeness * ((away < self.reach) | (overlap > 0))
+        return affinity
+
+    def forward(self, affinity: Tensor, found: Detected) -> tuple[Tensor, Tensor, Tensor]:
+        """The confirmed rows of `affinity` [B, N], their detections, and those that start targets."""
+        strong = found.scores >= self.start
+        rows, columns = assign(affinity * strong, self.overlap)
+        rest = (affinity * (~strong & (found.scores >= self.weak))).index_fill(0, rows, 0)
         rows, columns = map(torch.cat, zip((rows, columns), assign(rest, 2 * self.overlap), strict=True))
         doubled = (containment(found.boxes[:, None], found.boxes[columns]) > self.inside) & (
             iou(found.boxes[:, None], found.boxes[columns]) > 0.5

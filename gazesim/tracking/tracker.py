@@ -26,6 +26,7 @@ from gazesim.tracking.noise import NoiseSource
 from gazesim.tracking.presets import preset_engine
 from gazesim.tracking.result import TrackResult
 from gazesim.tracking.saved import open_state, save_state
+from gazesim.tracking.sightings import Sighting, colours
 from gazesim.tracking.state import TrackState
 
 MAX_TARGETS = 4096
@@ -89,6 +90,7 @@ class Tracker:
         self._shape: list[int] | None = None
         # By number, the frame since which the detector has missed a target.
         self._missed: dict[int, int] = {}
+        self._seen: dict[int, Sighting] = {}
 
     @classmethod
     def preset(cls, name: str, **options: Any) -> "Tracker":
@@ -139,7 +141,7 @@ class Tracker:
             levels = levels or (Levels.of([picture]) if is_deep(picture) else None)
             frame = as_frame(picture, levels)
         self._state, self._shape, self._lacking = self._start(frame, as_boxes(boxes)), None, set()
-        self._levels, self._missed = levels, {}
+        self._levels, self._missed, self._seen = levels, {}, {}
         self._same_size(frame)
         self._started = len(self._state.box)
         self._targets, self.frame = list(range(self._started)), 0
@@ -190,6 +192,8 @@ class Tracker:
         if len(rows) != len(boxes):
             raise InputError(f"There are {len(rows)} slots to correct and {len(boxes)} boxes.")
         self._state = put_rows(self.state, rows, self._start(frame, boxes))
+        for row in rows.tolist():
+            self._seen.pop(self._targets[row], None)
 
     def remove(self, slots: Slots) -> None:
         """Stop following the targets in `slots`. The other targets keep their slots."""
@@ -211,7 +215,7 @@ class Tracker:
         """Store the running state, its settings and weights, and the JSON value `extra`, in one file."""
         notes = {"frame": self.frame, "targets": self._targets, "started": self._started, "extra": extra}
         notes |= {"seed": self._noise.seed, "shape": self._shape, "lacking": sorted(self._lacking)}
-        notes |= {"levels": self._levels, "missed": list(self._missed.items())}
+        notes |= {"levels": self._levels, "missed": [*self._missed.items()], "seen": [*self._seen.items()]}
         save_state(path, self._preset, self.engine, self.state, notes)
 
     @in_float32
@@ -233,6 +237,7 @@ class Tracker:
         self._lacking = like.keys() - tensors.keys() | set(notes.get("lacking", ()))
         self.frame, self._targets, self._started = notes["frame"], notes["targets"], notes["started"]
         self._shape, self._missed = notes["shape"], dict(notes.get("missed", ()))
+        self._seen = {number: Sighting(*own) for number, own in notes.get("seen", ())}
         self._levels = Levels(*notes["levels"]) if notes.get("levels") else self._given_levels
         return notes["extra"]
 
@@ -252,7 +257,10 @@ class Tracker:
     def _associate(self, pixels: Tensor, found: Detected) -> None:
         state, matcher = self.state, self.engine.matcher
         found = found.within(torch.tensor(pixels.shape[1::-1]))
-        rows, columns, new = matcher(state.box.cpu(), state.active.cpu(), found)
+        looks = colours(self._frames(pixels, len(found.boxes)), found.boxes.to(self.device))
+        seen = [self._seen.get(own) for own in self._targets]
+        affinity = matcher.affinity(state.box.cpu(), seen, self.frame, found.boxes, looks)
+        rows, columns, new = matcher(affinity * state.active.cpu()[:, None], found)
         missed = state.active.cpu().index_fill(0, rows, False).nonzero()[:, 0].tolist()
         self._missed = {
             self._targets[row]: self._missed.get(self._targets[row], self.frame) for row in missed
@@ -266,8 +274,12 @@ class Tracker:
         self.remove(
             [row for row in missed if self.frame - self._missed[self._targets[row]] >= matcher.patience]
         )
-        if len(new):
-            self.add(pixels, found.boxes[new])
+        slots = rows.tolist() + (self.add(pixels, found.boxes[new]) if len(new) else [])
+        for slot, column in zip(slots, torch.cat([columns, new]), strict=True):
+            now = Sighting(self.frame, found.boxes[column].tolist(), [0.0, 0.0], looks[column].tolist())
+            before = self._seen.get(self._targets[slot])
+            self._seen[self._targets[slot]] = before.then(now, matcher.memory) if before else now
+        self._seen = {own: self._seen[own] for own in self._targets if own in self._seen}
 
     @in_float32
     def _use(self, preset: str, engine: Engine, seed: int) -> None:

@@ -24,6 +24,24 @@ def test_pixels_carry_targets_between_detections_and_ids_are_never_reused(tmp_pa
     assert results[20].active.tolist() == [True, False] and results[30].ids.tolist() == [0, 2]
 
 
+@pytest.mark.parametrize(("colour", "known_again"), [(3, True), (0, False)])
+def test_a_target_that_turned_while_hidden_is_known_by_its_colours(tmp_path, colour, known_again):
+    def shown(x):
+        frame = FRAMES[0].clone()
+        frame[100:140, x : x + 20] = torch.tensor([200, 20, 160])
+        return frame, [[x, 100, 20, 40]]
+
+    first, tracker = Tracker(matcher={"colour": colour}), Tracker()
+    for x in (150, 151, 152):
+        first.update(*shown(x))
+    for _ in range(5):
+        first.update(FRAMES[0], [])
+    first.save(tmp_path / "state")
+    tracker.load(tmp_path / "state")
+    result = tracker.update(*shown(105))
+    assert result.ids[~result.lost].tolist() == [0 if known_again else 1]
+
+
 def test_corners_a_torchvision_result_and_no_detections():
     boxes = SCENE.boxes[0]
     corners = torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], 1)
