@@ -1,6 +1,7 @@
 """Error rates by group of people, such as skin tone, sex or age."""
 
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,10 @@ Errors = dict[str, dict[str, float | None]]
 
 def read_groups(path: Path, people: Sequence[str]) -> Groups:
     """The groups in a table with a header, whose first column names `people` and whose others label them."""
-    rows, known, groups = read_rows(path), set(map(name_key, people)), dict[str, list[str]]()
-    if not rows or len((header := rows[0]).cells) < 2 or name_key(header.cells[0]) in known:
+    # A title above the header has one cell.
+    rows = list(dropwhile(lambda line: sum(map(bool, line.cells)) < 2, read_rows(path)))
+    known, groups = set(map(name_key, people)), dict[str, list[str]]()
+    if not rows or name_key((header := rows[0]).cells[0]) in known:
         raise InputError(f"{path} needs a header such as person,group and then a line for each person.")
     spellings: dict[str, str] = {}
     for line in rows[1:]:

@@ -4,9 +4,12 @@ import pytest
 import torch
 
 from gazesim import InputError, Tracker
+from gazesim.data import Frames
 from gazesim.data.scenes import balloons
 from gazesim.geometry import iou
 from gazesim.tracking.detection_file import read_detections
+from gazesim.tracking.detections import Detected, Matcher
+from gazesim.tracking.sightings import Sighting, colours
 
 SCENE = balloons(31, 320, 180, targets=2)
 FRAMES = list(SCENE)
@@ -24,22 +27,26 @@ def test_pixels_carry_targets_between_detections_and_ids_are_never_reused(tmp_pa
     assert results[20].active.tolist() == [True, False] and results[30].ids.tolist() == [0, 2]
 
 
-@pytest.mark.parametrize(("colour", "known_again"), [(3, True), (0, False)])
-def test_a_target_that_turned_while_hidden_is_known_by_its_colours(tmp_path, colour, known_again):
-    def shown(x):
-        frame = FRAMES[0].clone()
-        frame[100:140, x : x + 20] = torch.tensor([200, 20, 160])
-        return frame, [[x, 100, 20, 40]]
+def test_a_hidden_target_is_known_by_its_colours_or_by_where_it_was_going():
+    frame, boxes = FRAMES[0].clone(), torch.tensor([[100.0, 100, 20, 40], [160, 100, 20, 40]])
+    frame[100:140, 100:120], frame[100:140, 160:180] = torch.tensor([[200, 20, 160], [20, 200, 20]])
+    looks, dragged = colours(Frames.shared(frame, 2), boxes), torch.tensor([[130.0, 100, 20, 40]])
+    seen = [Sighting(0, [130, 100, 20, 40], [3, 0], looks[0].tolist())]
+    for colour, chosen in ((3, 0), (0, 1)):
+        matcher = Matcher(colour=colour)
+        _, columns, new = matcher(matcher.affinity(dragged, seen, 10, boxes, looks), Detected.of(boxes))
+        assert (columns.tolist(), new.tolist()) == ([chosen], [1 - chosen])
 
-    first, tracker = Tracker(matcher={"colour": colour}), Tracker()
-    for x in (150, 151, 152):
-        first.update(*shown(x))
-    for _ in range(5):
-        first.update(FRAMES[0], [])
+
+def test_a_saved_state_remembers_its_sightings(tmp_path):
+    first, second = Tracker(), Tracker()
+    for index in range(3):
+        first.update(FRAMES[index], SCENE.boxes[index])
     first.save(tmp_path / "state")
-    tracker.load(tmp_path / "state")
-    result = tracker.update(*shown(105))
-    assert result.ids[~result.lost].tolist() == [0 if known_again else 1]
+    second.load(tmp_path / "state")
+    for tracker in (first, second):
+        tracker.update(FRAMES[3], SCENE.boxes[3])
+    assert len(first._seen) == 2 and first._seen == second._seen
 
 
 def test_corners_a_torchvision_result_and_no_detections():
