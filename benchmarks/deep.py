@@ -136,7 +136,8 @@ def plot(rows: Sequence[Row]) -> Figure:
         point = float(row.notes["ms a frame"]), float(row.notes["on every sixth frame"])
         panel.plot(*point, "o", color="tab:gray" if row.peer else "tab:blue")
         panel.annotate(row.method, point, (4, 4), textcoords="offset points", fontsize=8)
-    panel.set(xscale="log", xlabel="Milliseconds a frame, on one core", ylabel="Success AUC")
+    panel.set(xscale="log", xlabel="Milliseconds a frame, on one core", ylabel="AUC on every sixth frame")
+    panel.margins(0.2, 0.1)
     return figure
 
 

@@ -23,8 +23,8 @@ def encode(path, frames, codec="libx264", pixels="yuv420p", times=None, sound=0,
     """`times` are milliseconds, `sound` is the seconds of a tone, and `turn` is (degrees, mirrored)."""
     with av.open(str(path.absolute()), "w", options=options or {}) as output:
         stream = output.add_stream(codec, 25)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pixels
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pixels
         if times is not None:
             stream.codec_context.time_base = Fraction(1, 1000)
             stream.codec_context.max_b_frames = 0

@@ -122,7 +122,7 @@ def test_calibrate_reports_errors_by_group_and_far_moves_its_threshold(run, tmp_
         for side in (48, 72):
             Image.fromarray(stage((10 + person, 9, 9, side))).save(f"known/P{person}/{side}.png")
     (tmp_path / "g.csv").write_text(
-        "person;age\n" + "".join(f"p{n};{'young' if n < 4 else 'Old'}\n" for n in range(6))
+        "Our people\nperson;age\n" + "".join(f"p{n};{'young' if n < 4 else 'Old'}\n" for n in range(6))
     )
     assert run("calibrate", "known", "--groups", "g.csv", "--out", "c")[0] == 0
     assert [row[1:] for row in rows(tmp_path / "c/groups.csv")[1:]] == [

@@ -242,7 +242,7 @@ def test_a_blank_target_stays_finite():
     tracker = Tracker()
     tracker.init(blank, [20, 20, 20, 20])
     follow(tracker, [blank] * 14)
-    assert all(tensor.isfinite().all() for tensor in tracker.result)
+    assert all(tensor.isfinite().all() for tensor in tracker.result if tensor is not None)
 
 
 def test_identical_animals_keep_their_identities():

@@ -166,7 +166,7 @@ class Video:
     def _decode(self) -> Source:
         with open_container(self.path) as container:
             stream = self._stream(container)
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             reader = Packets(container, stream)
             # AVI stores no display times. The ones that FFmpeg guesses are out of order where frames are.
             avi = container.format.name == "avi"

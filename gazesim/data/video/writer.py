@@ -48,7 +48,7 @@ class _Pictures:
     def __init__(self, output: OutputContainer, rate: float, pixel_aspect: float) -> None:
         self.output, self.rate = output, rate
         self.stream = output.add_stream("libx264", Fraction(rate).limit_denominator(1001), ENCODER_OPTIONS)
-        self.stream.pix_fmt, self.stream.thread_type = "yuv420p", "AUTO"
+        self.stream.codec_context.pix_fmt, self.stream.codec_context.thread_type = "yuv420p", "AUTO"
         codec = self.stream.codec_context
         codec.time_base, codec.colorspace, codec.color_range = TIME_BASE, BT601, LIMITED_RANGE
         codec.sample_aspect_ratio = Fraction(pixel_aspect).limit_denominator(1000)
@@ -66,10 +66,12 @@ class _Pictures:
             array = np.pad(array, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
         self.time = self.count / self.rate if time is None else time
         if not self.count:
-            self.stream.height, self.stream.width = array.shape[:2]
+            self.stream.codec_context.height, self.stream.codec_context.width = array.shape[:2]
             self.origin = self.time
         source = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(array), format="rgb24")
-        frame = self.reformatter.reformat(source, self.stream.width, self.stream.height, "yuv420p")
+        frame = self.reformatter.reformat(
+            source, self.stream.codec_context.width, self.stream.codec_context.height, "yuv420p"
+        )
         self.stamp = max(self.stamp + 1, round((self.time - self.origin) / TIME_BASE))
         frame.pts, frame.time_base = self.stamp, TIME_BASE
         self.output.mux(self.stream.encode(frame))
