@@ -1,7 +1,8 @@
 """Error rates by group of people, such as skin tone, sex or age."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import dropwhile
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +20,16 @@ Errors = dict[str, dict[str, float | None]]
 
 def read_groups(path: Path, people: Sequence[str]) -> Groups:
     """The groups in a table with a header, whose first column names `people` and whose others label them."""
-    # A title above the header has one cell.
-    rows = list(dropwhile(lambda line: sum(map(bool, line.cells)) < 2, read_rows(path)))
-    known, groups = set(map(name_key, people)), dict[str, list[str]]()
-    if not rows or name_key((header := rows[0]).cells[0]) in known:
+    rows, known, groups = read_rows(path), set(map(name_key, people)), dict[str, list[str]]()
+    # Titles may come before the header, and other people after it. Its last cell, unlike theirs, is unique.
+    above = takewhile(lambda line: name_key(line.cells[0]) not in known, rows)
+    lasts = Counter(name_key(line.cells[-1]) for line in rows)
+    headers = [line for line in above if len(line.cells) > 1 and lasts[name_key(line.cells[-1])] == 1]
+    if not headers:
         raise InputError(f"{path} needs a header such as person,group and then a line for each person.")
+    header = headers[-1]
     spellings: dict[str, str] = {}
-    for line in rows[1:]:
+    for line in rows[rows.index(header) + 1 :]:
         if any(line.cells[len(header.cells) :]):
             raise InputError(f"Line {line.number} of {path} has more cells than the header.")
         labels = [
