@@ -21,10 +21,10 @@ Errors = dict[str, dict[str, float | None]]
 def read_groups(path: Path, people: Sequence[str]) -> Groups:
     """The groups in a table with a header, whose first column names `people` and whose others label them."""
     rows, known, groups = read_rows(path), set(map(name_key, people)), dict[str, list[str]]()
-    # Titles may come before the header, and other people after it. Its last cell, unlike theirs, is unique.
+    # Titles may come before the header, and other people after it. Unlike theirs, its second cell is unique.
     above = takewhile(lambda line: name_key(line.cells[0]) not in known, rows)
-    lasts = Counter(name_key(line.cells[-1]) for line in rows)
-    headers = [line for line in above if len(line.cells) > 1 and lasts[name_key(line.cells[-1])] == 1]
+    seconds = Counter(name_key(cell) for line in rows for cell in line.cells[1:2])
+    headers = [line for line in above if any(line.cells[1:2]) and seconds[name_key(line.cells[1])] == 1]
     if not headers:
         raise InputError(f"{path} needs a header such as person,group and then a line for each person.")
     header = headers[-1]
