@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gazesim.cli.console import notice
 from gazesim.cli.job import Job, add_output_arguments
-from gazesim.cli.track_many import track_many
+from gazesim.cli.track_many import track_many, video_name
 from gazesim.cli.track_run import Run, add_overlay_argument
 from gazesim.data.annotations import Box, parse_box
 from gazesim.data.video import DEFAULT_RATE, Video, VideoFrame, list_files
@@ -162,7 +162,7 @@ def _table_for(video: Video, path: Path) -> Path:
     """The table at `path`, or the one in that folder which is named after `video`."""
     if not path.is_dir():
         return path
-    stem = video.path.resolve().name if video.path.is_dir() else video.path.stem
+    stem = video_name(video.path)
     if len(found := [own for own in list_files(path, {".csv", ".txt"}) if own.stem == stem]) != 1:
         raise InputError(f"{path} needs either {stem}.csv or {stem}.txt.")
     return found[0]

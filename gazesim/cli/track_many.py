@@ -15,9 +15,14 @@ from gazesim.tracking.lockstep import Lockstep
 from gazesim.tracking.session import sparing_threads
 
 
+def video_name(path: Path) -> str:
+    """A folder's name, or a file's without its ending."""
+    return path.resolve().name if path.is_dir() else path.stem
+
+
 def folder_names(videos: Sequence[Path]) -> list[str]:
     """Each video's name. If two are alike, as video.mp4 in two folders, all get their place in front."""
-    stems = [path.resolve().name if path.is_dir() else path.stem for path in videos]
+    stems = [video_name(path) for path in videos]
     alike = Counter(name.casefold() for name in [*stems, STAGE]).most_common(1)[0][1] > 1
     return [f"{place}-{stem}" if alike else stem for place, stem in enumerate(stems)]
 
