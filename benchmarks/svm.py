@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from sklearn.svm import LinearSVC
 from torch import Tensor
 
 from benchmarks.clip_peers import libsvm_minus_model, libsvm_model
@@ -30,7 +31,7 @@ def real_problems(folder: Path, batch: int) -> tuple[Tensor, Tensor]:
 
 def cases(options: Namespace) -> Iterator[tuple[str, Callable[[], tuple[Tensor, ...]], int]]:
     """Each case's name, its problems, and how many of them libsvm solves: about half a second's worth."""
-    batch = 16 if options.quick else 256
+    batch = 16 if options.quick and options.device.type == "cpu" else 64
     gaussians = partial(gaussian_problems, batch)
     yield "430 x 1770, clips", partial(clip_problems, batch), 64
     if options.data and (folder := options.data / "faces" / "pointing04").is_dir():
@@ -47,7 +48,17 @@ def cases(options: Namespace) -> Iterator[tuple[str, Callable[[], tuple[Tensor, 
 
 def measure(options: Namespace) -> Iterator[Row]:
     for case, make, peer_count in cases(options):
-        yield from _compare(case, make(), peer_count, options.device)
+        yield from _compare(
+            case, make(), peer_count // 4 + 1 if options.quick else peer_count, options.device
+        )
+    if not options.quick:
+        # libsvm takes minutes here. With the hinge loss, liblinear solves nearly the same problem.
+        x, y = gaussian_problems(1, 20_000, 100, 3.0)
+        fit = partial(fit_svm, x.to(options.device), y.to(options.device))
+        yield rate("20,000 x 100", "gazesim", fit, 1, UNIT, options.device)
+        for loss in ("hinge", "squared_hinge"):
+            fit = partial(LinearSVC(loss=loss).fit, x[0].double().numpy(), y[0].numpy())
+            yield rate("20,000 x 100", f"LinearSVC, {loss}", fit, 1, UNIT, CPU, peer=loss == "hinge")
 
 
 def _compare(case: str, problems: tuple[Tensor, ...], peer_count: int, device: torch.device) -> Iterator[Row]:

@@ -1,6 +1,6 @@
-"""Running state as immutable records: named tuples, possibly nested, of tensors with a leading batch axis."""
+"""Running state as immutable records: tuples, mostly named and nested, of tensors with a batch axis."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -16,7 +16,31 @@ def map_tensors(function: Callable[..., Tensor], record: Record, *others: Record
     if isinstance(record, Tensor):
         return function(record, *others)  # type: ignore[return-value]
     fields: Any = (record, *others)
-    return type(record)(*(map_tensors(function, *field) for field in zip(*fields, strict=True)))
+    values = [map_tensors(function, *field) for field in zip(*fields, strict=True)]
+    return tuple.__new__(type(fields[0]), values)
+
+
+def leaves(record: Any) -> list[Tensor]:
+    """Every tensor of the record, in order."""
+    if not isinstance(record, tuple):
+        return [] if record is None else [record]
+    found: list[Tensor] = []
+    for field in record:
+        found += [field] if type(field) is Tensor else leaves(field)
+    return found
+
+
+def with_leaves(like: Record, tensors: Iterable[Tensor]) -> Record:
+    """The inverse of `leaves`, for a record with the fields of `like`."""
+    rest = iter(tensors)
+
+    def filled(own: Any) -> Any:
+        fields = [
+            filled(one) if isinstance(one, tuple) else one if one is None else next(rest) for one in own
+        ]
+        return tuple.__new__(type(own), fields)
+
+    return filled((like,))[0]
 
 
 def choose(mask: Tensor, chosen: Record, otherwise: Record) -> Record:
@@ -32,7 +56,14 @@ def choose(mask: Tensor, chosen: Record, otherwise: Record) -> Record:
 
 def take_rows(record: Record, rows: Tensor | slice) -> Record:
     """The record of the given batch rows."""
+    if isinstance(rows, Tensor) and rows.dtype == torch.bool:
+        rows = rows.nonzero()[:, 0]  # Once: a mask would make the host wait for a GPU at every tensor.
     return map_tensors(lambda tensor: tensor[rows], record)
+
+
+def pick(values: Tensor, chosen: Tensor) -> Tensor:
+    """Row by row, the `chosen` [B] of `values` [B, H, ...]."""
+    return values[torch.arange(len(chosen), device=chosen.device), chosen]
 
 
 def put_rows(record: Record, rows: Tensor, values: Record) -> Record:
@@ -52,5 +83,4 @@ def flatten(record: Any, name: str = "state") -> dict[str, Tensor]:
 
 def unflatten(like: Record, tensors: Mapping[str, Tensor], name: str = "state") -> Record:
     """The inverse of `flatten`, for a record with the fields of `like`."""
-    keys = iter(flatten(like, name))
-    return map_tensors(lambda _: tensors[next(keys)], like)
+    return with_leaves(like, (tensors[key] for key in flatten(like, name)))

@@ -174,11 +174,12 @@ def _fit(problem: Problem, penalty: tuple[Tensor, Tensor] | None = None) -> Line
             parts = [slice(start, start + size) for start in range(0, batch, size)]
             solutions = [solve(rows.select(part), labels[part], costs[part], bias, tol) for part in parts]
             solution = map_tensors(lambda *pieces: torch.cat(pieces), *solutions)
-        reason = (
-            f"The SVM did not converge: rescale x, lower the cost or raise tol. The duality gap "
-            f"is {solution.gap.max():.1e}, above tol={tol:g},"
-        )
-        refuse(~(solution.gap <= tol), reason, ConvergenceError)
+        if not (worst := float(solution.gap.max())) <= tol:
+            reason = (
+                f"The SVM did not converge: rescale x, lower the cost or raise tol. The duality gap "
+                f"is {worst:.1e}, above tol={tol:g},"
+            )
+            refuse({reason: ~(solution.gap <= tol)}, ConvergenceError)
 
         weight, intercept = solution.weight, solution.bias
         inputs = (rows.own, rows.shared, costs, *(penalty or ()))

@@ -33,7 +33,7 @@ def attach_gradients(
     shares = torch.zeros_like(solution.coefficients).scatter_add_(
         1, solution.brackets, midpoint.double().expand(-1, 2) / 2
     )
-    index, real = pack((solution.coefficients != 0) | solution.free | (shares > 0))
+    index, real = pack((solution.coefficients != 0) | solution.free | (shares > 0), 1, rows.dense)
     support = rows.take(torch.arange(len(index), device=index.device), index)
     coefficients, free, shares = (
         each.gather(1, index) * real for each in (solution.coefficients, solution.free, shares)
@@ -63,9 +63,9 @@ class _Optimum(torch.autograd.Function):
     def backward(ctx: Any, weight_grad: Tensor, bias_grad: Tensor) -> tuple[Tensor | None, ...]:
         support, costs, weight, coefficients, free, shares = ctx.saved_tensors
         rows, problems = Rows.of(support), torch.arange(len(support), device=support.device)
-        index, real = pack(free, SHAPE_STEP)
+        index, real = pack(free, SHAPE_STEP, rows.dense)
         kernel = build_kernel(rows, problems, index, real, ctx.bias)
-        solve = kernel.factorise(real / kernel.ridge, ctx.bias)
+        solve = kernel.factorise(real / kernel.ridge, ctx.bias, rows.dense)
         total = bias_grad[:, None] * ctx.bias
         # Starting from an even spread of the total leaves steps that sum to zero, as the centred kernel
         # needs.

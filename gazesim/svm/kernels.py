@@ -45,17 +45,19 @@ class GramKernel(NamedTuple):
         """X X^T `vector` [B, K]."""
         return (vector[:, None] @ self.matrix)[:, 0]
 
-    def factorise(self, mobility: Tensor, bias: bool) -> Solve:
-        """The solver of the module's system."""
-        moving = mobility > 0
-        index, real = pack(moving)
-        if index.shape[1] > WORTH_PACKING * moving.shape[1]:
-            index, real = torch.arange(moving.shape[1], device=index.device).expand_as(moving), moving
-            system = self.matrix.clone()
-        else:
-            flat = index + torch.arange(len(index), device=index.device)[:, None] * moving.shape[1]
+    def factorise(self, mobility: Tensor, bias: bool, dense: bool = False) -> Solve:
+        """The solver of the module's system. Unless it is to be `dense`, pinned rows may be left out."""
+        real = mobility > 0
+        if not dense and (packed := pack(real))[0].shape[1] <= WORTH_PACKING * real.shape[1]:
+            (index, real), count = packed, real.shape[1]
+            flat = index + torch.arange(len(index), device=index.device)[:, None] * count
             system = self.matrix.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, index.shape)
             system = system.gather(2, index[:, None].expand(-1, index.shape[1], -1))
+        else:
+            index, system = (
+                torch.arange(real.shape[1], device=real.device).expand_as(real),
+                self.matrix.clone(),
+            )
         # A diagonal too heavy to let a row move pins it more cheaply than clearing the row would.
         system.diagonal(dim1=1, dim2=2).add_(
             torch.where(real, 1 / mobility.gather(1, index), PINNED * self.scale)
@@ -87,7 +89,7 @@ class FeatureKernel(NamedTuple):
         features = self.columns[:, :-1]
         return (vector[:, None] @ features.mT @ features)[:, 0]
 
-    def factorise(self, mobility: Tensor, bias: bool) -> Solve:
+    def factorise(self, mobility: Tensor, bias: bool, dense: bool = True) -> Solve:
         """The solver of the module's system."""
         columns = self.columns if bias else self.columns[:, :-1]
         weighted = columns * mobility[:, None]
@@ -130,7 +132,8 @@ def build_kernel(rows: Rows, problems: Tensor, index: Tensor, real: Tensor, bias
     dtype = torch.float64 if by_features else rows.own.dtype
     held = share.new_zeros(len(index), features + 1 if by_features else size, size)
     step = block_size(GATHER_COPIES * size * features * rows.own.element_size(), index.device)
-    widths = ((sizes[:, 0] // -SHAPE_STEP) * -SHAPE_STEP).tolist()
+    whole = rows.dense or len(index) <= step
+    widths = [size] * len(index) if whole else ((sizes[:, 0] // -SHAPE_STEP) * -SHAPE_STEP).tolist()
     for start in range(0, len(index), step):
         block = slice(start, start + step)
         used = slice(max(*widths[block], 1))

@@ -1,5 +1,8 @@
 """Checks what a caller passed, and puts it in the solver's form."""
 
+import math
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,16 +46,20 @@ def check_problem(
         if mask is None
         else _per_row("mask", mask, shape, x.device) != 0
     )
-    weights = real.double()
+    weights, faults = real.double(), {}
     if sample_weight is not None:
         weights = _per_row("sample_weight", sample_weight, shape, x.device).masked_fill(~real, 0)
-        refuse(~(weights.isfinite() & (weights >= 0)).all(1), "sample_weight must be finite and not negative")
+        faults["sample_weight must be finite and not negative"] = ~(weights.isfinite() & (weights >= 0)).all(
+            1
+        )
         real = weights > 0
-    refuse((real & (labels.abs() != 1)).any(1), "y must hold only +1 and -1 (for 0 and 1, pass 2 * y - 1)")
+    faults["y must hold only +1 and -1 (for 0 and 1, pass 2 * y - 1)"] = (real & (labels.abs() != 1)).any(1)
     both = (real & (labels > 0)).any(1) & (real & (labels < 0)).any(1)
-    refuse(~both, "An SVM needs both classes, +1 and -1, among its real rows, but there is one class or none")
+    faults[
+        "An SVM needs both classes, +1 and -1, among its real rows, but there is one class or none"
+    ] = ~both
     cost = per_problem("cost", cost, len(x), x.device)
-    refuse(cost[:, 0] == 0, "cost must be positive")
+    refuse(faults | {"cost must be positive": cost[:, 0] == 0})
     if tol is not None and not tol > 0:
         raise InputError(f"tol must be positive, not {tol}.")
     labels = labels.masked_fill(~real, 1)
@@ -82,31 +89,35 @@ def as_rows(name: str, own: Tensor, shared: Any, dtype: torch.dtype, device: tor
 def finite_rows(name: str, rows: Rows, real: Tensor) -> Rows:
     """`rows` with any NaN in the padding cleared. NaN or infinity in a `real` [B, N] row is refused."""
     # A norm is one quick pass, and is finite only if every term is and the Gram matrix will not overflow.
-    if not rows.shared.detach().norm().isfinite():
+    shared, own = rows.shared.detach().norm(), rows.own.detach().norm()
+    if (shared + own).isfinite():
+        return rows
+    if not shared.isfinite():
         raise InputError(
             f"The shared rows of {name} hold NaN or infinite values, or values too large to square."
         )
-    if rows.own.detach().norm().isfinite():
-        return rows
     own = rows.own.masked_fill(~real[:, : rows.own.shape[1], None], 0)
     finite = own.detach().norm(dim=(1, 2)).isfinite()
-    refuse(~finite, f"{name} holds NaN or infinite values, or values too large to square,")
-    return Rows(own, rows.shared)
+    refuse({f"{name} holds NaN or infinite values, or values too large to square,": ~finite})
+    return replace(rows, own=own)
 
 
 def per_problem(name: str, value: Any, batch: int, device: torch.device) -> Tensor:
     """A finite, non-negative number, or one for each problem, as float64 [B, 1]."""
+    if isinstance(value, int | float) and 0 <= value < math.inf:
+        return torch.full((batch, 1), value, dtype=torch.float64, device=device)
     value = as_tensor(value, device).double()
     if value.numel() != 1 and value.shape != (batch,):
         raise InputError(f"{name} must be a number or of shape [{batch}], not {list(value.shape)}.")
     value = value.reshape(-1, 1).expand(batch, 1)
-    refuse(~(value.isfinite() & (value >= 0))[:, 0], f"{name} must be finite and not negative")
+    refuse({f"{name} must be finite and not negative": ~(value.isfinite() & (value >= 0))[:, 0]})
     return value
 
 
-def refuse(bad: Tensor, reason: str, error: type[InputError] = InputError) -> None:
-    """Raise, naming the problems where `bad` [B] is true, if there are any."""
-    if problems := bad.nonzero()[:, 0].tolist():
+def refuse(faults: Mapping[str, Tensor], error: type[InputError] = InputError) -> None:
+    """Raise the first reason in `faults` that is true [B] of any problems, and name those."""
+    if found := torch.stack([*faults.values()]).nonzero().tolist():
+        reason, problems = [*faults][found[0][0]], [problem for at, problem in found if at == found[0][0]]
         listed = ", ".join(map(str, problems[:LISTED])) + ", ..." * (len(problems) > LISTED)
         raise error(f"{reason} in problem{'s' * (len(problems) > 1)} {listed} of the batch.")
 

@@ -21,17 +21,20 @@ class Rows:
     """Problem b has the rows `own[b]` [M, D] followed by `shared` [S, D], whitened if `whitening` is given.
 
     Methods take `problems` [A], the ascending batch indices that their other arguments belong to.
+    If the rows are `dense`, all take part in everything, so that no shape is read back from the device.
     """
 
     own: Tensor
     shared: Tensor
     whitening: Whitening | None = None
+    dense: bool = False
 
     @classmethod
     def of(cls, own: Tensor, shared: Tensor | None = None) -> "Rows":
         """Rows from `own` [B, M, D], in any memory layout, and optionally `shared` [S, D]."""
         shared = own.new_empty(0, own.shape[2]) if shared is None else shared
-        return cls(own.contiguous(), shared.contiguous())
+        shape = len(own), own.shape[1] + len(shared), own.shape[2]
+        return cls(own.contiguous(), shared.contiguous(), None, is_bound_by_latency(shape, own.device))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -40,7 +43,9 @@ class Rows:
 
     def select(self, problems: Tensor | slice) -> "Rows":
         """The rows of some of the problems."""
-        return Rows(self.own[problems], self.shared, self.whitening and self.whitening.select(problems))
+        return replace(
+            self, own=self.own[problems], whitening=self.whitening and self.whitening.select(problems)
+        )
 
     def double(self) -> "Rows":
         """The same rows in float64."""
@@ -51,22 +56,27 @@ class Rows:
         if self.whitening:
             weight = self.whitening.select(problems).restore(weight)
         weight = weight.to(self.own.dtype)
-        spread = weight.new_zeros(len(self.own), 1, weight.shape[1]).index_copy_(0, problems, weight[:, None])
-        own = weight.new_empty(*self.own.shape[:2], 1)
-        # Copying out the unfinished problems would cost more than the product, so whole blocks are skipped.
-        size = block_size(self.own[0].nbytes, weight.device)
-        for start in (problems // size * size).unique().tolist():
-            block = slice(start, start + size)
+        spread, size = self._spread(problems, weight), block_size(self.own[0].nbytes, weight.device)
+        own, starts = weight.new_empty(*self.own.shape[:2], 1), [*range(0, len(self.own), size)]
+        if len(starts) > 1 and len(problems) < len(self.own):
+            # Copying out the unfinished problems would cost more than the product, so blocks are skipped.
+            starts = (problems // size * size).unique().tolist()
+        for block in (slice(start, start + size) for start in starts):
             own[block] = row_products(self.own[block], spread[block])
+        if not len(self.shared):
+            return own[problems, :, 0].double()
         shared = row_products(self.shared[None], weight[None])[0].T
         return torch.cat([own[problems, :, 0], shared], 1).double()
 
     def combine(self, problems: Tensor, coefficients: Tensor) -> Tensor:
         """The sums of rows weighted by `coefficients` [A, N], as float64 [A, D]. Zeros cost nothing."""
         count = self.own.shape[1]
-        total = _sparse_sums(coefficients[:, :count], self.own.flatten(0, 1), problems * count)
-        if len(self.shared):
-            total += _sparse_sums(coefficients[:, count:], self.shared, torch.zeros_like(problems))
+        if self.dense:
+            total = self.weighted_sums(self._spread(problems, coefficients))[problems, 0].double()
+        else:
+            total = _sparse_sums(coefficients[:, :count], self.own.flatten(0, 1), problems * count)
+            if len(self.shared):
+                total += _sparse_sums(coefficients[:, count:], self.shared, torch.zeros_like(problems))
         return self.whitening.select(problems).apply(total[:, None])[:, 0] if self.whitening else total
 
     def weighted_sums(self, coefficients: Tensor) -> Tensor:
@@ -84,7 +94,10 @@ class Rows:
         """A differentiable copy [A, K, D] of the rows at `index` [A, K]."""
         count, own = self.own.shape[1], self.own.flatten(0, 1)
         places, flat = index.flatten(), (index + problems[:, None] * count).flatten()
-        if len(self.shared):
+        if self.dense:
+            rows = torch.cat([self.own[problems], self.shared.expand(len(problems), -1, -1)], 1)
+            rows = rows.take_along_dim(index[..., None], 1).flatten(0, 1)
+        elif len(self.shared):
             mine = (places < count).nonzero()[:, 0]
             rows = self.shared.index_select(0, (places - count).clamp(min=0))
             rows = rows.index_copy_(0, mine, own.index_select(0, flat[mine]))
@@ -93,12 +106,30 @@ class Rows:
         rows = rows.unflatten(0, index.shape)
         return self.whitening.select(problems).apply(rows) if self.whitening else rows
 
+    def _spread(self, problems: Tensor, values: Tensor) -> Tensor:
+        """`values` [A, K] as [B, 1, K], with zeros for the other problems."""
+        return values.new_zeros(len(self.own), 1, values.shape[1]).index_copy_(0, problems, values[:, None])
 
-def pack(chosen: Tensor, multiple: int = 1) -> tuple[Tensor, Tensor]:
+
+def is_bound_by_latency(shape: tuple[int, int, int], device: torch.device, work: float = 2.0**33) -> bool:
+    """Whether a batch of that `shape` is on a GPU, and so small that waiting for it costs more than its sums.
+
+    `work` bounds the operations in one factorisation of all rows. It holds 64 problems of 512 rows.
+    """
+    batch, count, features = shape
+    return device.type == "cuda" and batch * count * min(count, 2 * features) ** 2 <= work
+
+
+def pack(chosen: Tensor, multiple: int = 1, dense: bool = False) -> tuple[Tensor, Tensor]:
     """The positions [B, K] where `chosen` [B, N] is true, in order, and which of the K are not padding.
 
     K is a multiple of `multiple`. Padding repeats the first position, since other rows may hold anything.
+    If it is to be `dense`, K is N.
     """
+    if dense:
+        order = (~chosen).byte().argsort(stable=True)
+        real = chosen.gather(1, order)
+        return torch.where(real, order, order[:, :1]), real
     counts = chosen.sum(1, keepdim=True)
     size = math.ceil(max(int(counts.max()), 1) / multiple) * multiple
     real = torch.arange(size, device=chosen.device) < counts

@@ -19,9 +19,9 @@ from gazesim.records import choose, put_rows, take_rows
 from gazesim.svm.kernels import build_kernel, kernel_bytes
 from gazesim.svm.rows import Rows, pack
 from gazesim.svm.start import gradient_ascent, rank_by_mean_difference
-from gazesim.svm.subproblem import Subproblem, solve_subproblem
+from gazesim.svm.subproblem import Subproblem, solve_from_inside, solve_subproblem
 
-# Up to this many features, a step on all rows costs less than choosing among them, and is done in float64.
+# Up to this many features, all rows are taken after one try with a few, and in float64.
 FEW_FEATURES = 24
 # The sizes below were timed on clips, real descriptors and Gaussians of 32 to 1,770 features. They affect
 # only speed. Up to this many rows are all taken at once.
@@ -66,8 +66,7 @@ def solve(rows: Rows, labels: Tensor, costs: Tensor, bias: bool, tol: float) -> 
     if rows.shape[2] <= FEW_FEATURES:
         rows = rows.double()
     solution = _run_rounds(rows, labels, costs, bias, tol, rounding)
-    failed = (~(solution.gap <= tol)).nonzero()[:, 0]
-    if len(failed) and rows.own.dtype != torch.float64:
+    if rows.own.dtype != torch.float64 and len(failed := (~(solution.gap <= tol)).nonzero()[:, 0]):
         for some in failed.split(batch_size(3 * rows.own[0].nbytes, labels.device)):
             again = _run_rounds(rows.select(some).double(), labels[some], costs[some], bias, tol, rounding)
             solution = put_rows(solution, some, again)
@@ -117,8 +116,7 @@ def _run_rounds(
 
         flat = dual - run.dual <= FLAT[rows.own.dtype] * dual.abs()
         stalls = (run.stalls + (gap > run.gap / 2)) * flat
-        keep = (gap > tol) & (stalls < MAX_STALLS)
-        if not keep.any():
+        if not len(keep := ((gap > tol) & (stalls < MAX_STALLS)).nonzero()[:, 0]):
             break
         # A working set that is nearly all support says that much more support is to come.
         full = ((coefficients != 0) & chosen).sum(1) >= FULL_SHARE * chosen.sum(1)
@@ -133,9 +131,14 @@ def _run_rounds(
             ),
             keep,
         )
-        if round_ == 0 and FEW_FEATURES < rows.shape[2] <= MANY_FEATURES and full[keep].any():
+        if (
+            round_ == 0
+            and not rows.dense
+            and FEW_FEATURES < rows.shape[2] <= MANY_FEATURES
+            and full[keep].any()
+        ):
             run = _leap(rows, run, full[keep], bias)
-        chosen = _choose(run)
+        chosen = run.costs > 0 if rows.dense or rows.shape[2] <= FEW_FEATURES else _choose(run)
     assert best is not None
     return best
 
@@ -163,9 +166,10 @@ def _begin(rows: Rows, labels: Tensor, costs: Tensor) -> tuple[_Run, Tensor]:
         zero + FIRST_INTAKE,
         hard,
     )
-    if few_features or real.sum(1).max() <= FEW_ROWS:
+    if rows.dense or real.sum(1).max() <= FEW_ROWS:
         return run, real
-    return run, _choose(run._replace(gradient=rank_by_mean_difference(rows, labels, costs)))
+    ranked = run._replace(gradient=rank_by_mean_difference(rows, labels, costs), hard=hard & False)
+    return run, _choose(ranked)
 
 
 def _leap(rows: Rows, run: _Run, wanted: Tensor, bias: bool) -> _Run:
@@ -215,18 +219,26 @@ def _improve(rows: Rows, run: _Run, chosen: Tensor, bias: bool) -> _Run:
     down, up = low - run.coefficients, high - run.coefficients
     least, most = down.maximum(-reach), up.minimum(reach)
     steps, side, hard = torch.zeros_like(low), run.side.clone(), run.hard.clone()
-    for group in _similar_sizes(chosen.sum(1), rows.shape[2]):
-        index, real = pack(chosen[group], SHAPE_STEP)
+    for group in (
+        [torch.arange(len(low), device=low.device)]
+        if rows.dense
+        else _similar_sizes(chosen.sum(1), rows.shape[2])
+    ):
+        index, real = pack(chosen[group], SHAPE_STEP, rows.dense)
         kernel = build_kernel(rows, run.problems[group], index, real, bias)
         at = (group[:, None], index)
         now, slope = run.coefficients[at] * real, run.gradient[at]
         subproblem = Subproblem(kernel, slope, least[at] * real, most[at] * real, now)
-        guess = side[at].masked_fill(slope * side[at] > 0, 0)
-        found, easy = solve_subproblem(subproblem, guess, ~hard[group], bias)
-        inside = (at[0].expand_as(real)[real], index[real])
-        steps[inside], side[inside] = found.step[real], found.side[real]
-        # The active set cycles for good where the free rows nearly span the features.
-        hard[group] = ~easy & (2 * ((found.side == 0) & real).sum(1) > rows.shape[2])
+        if rows.dense:
+            found = solve_from_inside(subproblem, bias, dense=True)
+        else:
+            found, easy = solve_subproblem(
+                subproblem, side[at].masked_fill(slope * side[at] > 0, 0), ~hard[group], bias
+            )
+            # The active set cycles for good where the free rows nearly span the features.
+            hard[group] = ~easy & (2 * ((found.side == 0) & real).sum(1) > rows.shape[2])
+        # Padding repeats the first row, and so writes what that does.
+        steps[at], side[at] = (own.where(real, own[:, :1]) for own in (found.step, found.side))
     side.masked_fill_(torch.where(side < 0, down < least, up > most), 0)
     weight = run.weight + rows.combine(run.problems, steps)
     return run._replace(
@@ -257,7 +269,8 @@ def _best_bias(scores: Tensor, labels: Tensor, costs: Tensor, bias: bool) -> tup
     if not bias:
         return scores.new_zeros(len(scores)), scores.new_zeros(len(scores), 2, dtype=torch.long)
     kinks, order = (labels - scores).masked_fill(costs == 0, torch.inf).sort(1)
-    level = (costs * (labels > 0)).sum(1, keepdim=True) * costs.new_tensor([1 - 1e-12, 1 + 1e-12])
+    positive = (costs * (labels > 0)).sum(1)
+    level = torch.stack([positive * (1 - 1e-12), positive * (1 + 1e-12)], 1)
     last = (costs > 0).sum(1, keepdim=True) - 1
     ends = torch.searchsorted(costs.gather(1, order).cumsum(1), level).minimum(last)
     return kinks.gather(1, ends).mean(1), order.gather(1, ends)

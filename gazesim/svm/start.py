@@ -4,10 +4,12 @@ import torch
 from torch import Tensor
 
 from gazesim.lowlevel import block_size
+from gazesim.records import take_rows
 from gazesim.svm.rows import Rows
 
-# Projected-gradient steps. By then, on problems of 430 x 128, more steps cost more than they save.
-GRADIENT_STEPS = 18
+# Projected-gradient steps on all rows, and then on the support alone. By then, on problems of 430 x 128, more
+# steps cost more than they save.
+WIDE_STEPS, NARROW_STEPS = 6, 24
 # Every step passes over the rows twice, so they go in blocks that the last-level cache can hold.
 CACHED_BLOCKS = 4
 # A class's mean is taken over one row in this many, which ranks as well for a fraction of a pass.
@@ -37,16 +39,36 @@ def gradient_ascent(
     size = CACHED_BLOCKS * block_size(rows.own[0].nbytes + 16 * labels[0].nbytes, labels.device)
     blocks = [slice(first, first + size) for first in range(0, len(labels), size)]
     return torch.cat(
-        [_ascend(rows.select(problems[at]), labels[at], low[at], high[at], start[at], bias) for at in blocks]
+        [_narrowing(rows, problems[at], *take_rows((labels, low, high, start), at), bias) for at in blocks]
     )
 
 
-def _ascend(rows: Rows, labels: Tensor, low: Tensor, high: Tensor, current: Tensor, bias: bool) -> Tensor:
+def _narrowing(
+    rows: Rows, problems: Tensor, labels: Tensor, low: Tensor, high: Tensor, start: Tensor, bias: bool
+) -> Tensor:
+    """Steps on all rows, and then on those that have become support or are nearest to it."""
+    first, last = int(problems[0]), int(problems[-1])
+    # A slice copies nothing.
+    rows = rows.select(slice(first, last + 1) if last - first < len(problems) else problems)
+    current, slope = _ascend(rows, labels, low, high, start, bias, WIDE_STEPS)
+    nearness = (labels * slope).masked_fill(low == high, -torch.inf).masked_fill(current != 0, torch.inf)
+    count = max(int((current != 0).sum(1).max()), 1)
+    index = nearness.topk(count, sorted=False).indices
+    near = Rows.of(rows.take(torch.arange(len(index), device=index.device), index))
+    labels, low, high, current = (own.gather(1, index) for own in (labels, low, high, current))
+    current, _ = _ascend(near, labels, low, high, current, bias, NARROW_STEPS)
+    return torch.zeros_like(start).scatter_(1, index, _balance(current) if bias else current)
+
+
+def _ascend(
+    rows: Rows, labels: Tensor, low: Tensor, high: Tensor, current: Tensor, bias: bool, steps: int
+) -> tuple[Tensor, Tensor]:
+    """The best iterate [A, N], and the last slope of the Lagrangian."""
     slope, support = labels - rows.gram_times(current), current != 0
     shift = (slope * support).sum(1, keepdim=True) / support.sum(1, keepdim=True).clamp(min=1) * bias
     length = _step_length(current, labels - slope, torch.ones_like(shift))
     best, best_value = current, (current * (labels + slope)).sum(1, keepdim=True)
-    for _ in range(GRADIENT_STEPS):
+    for _ in range(steps):
         aim = current.addcmul(length, slope - shift)
         for _ in range(2 * bias):
             # Newton's method on the multiplier of sum(beta) = 0, which changes little from step to step.
@@ -59,7 +81,7 @@ def _ascend(rows: Rows, labels: Tensor, low: Tensor, high: Tensor, current: Tens
         current, slope = moved, new_slope
         value = (current * (labels + slope - 2 * shift)).sum(1, keepdim=True)
         best, best_value = torch.where(value > best_value, current, best), value.fmax(best_value)
-    return _balance(best) if bias else best
+    return best, slope - shift
 
 
 def _step_length(step: Tensor, curved: Tensor, otherwise: Tensor) -> Tensor:
