@@ -11,6 +11,7 @@ from gazesim.appearance.base import AppearanceModel, Assessment, Evidence, Match
 from gazesim.appearance.glimpse_sensor import (
     BOX_UNITS,
     GLIMPSE_SIZE,
+    TEMPLATE_UNITS,
     GlimpseSensor,
     Window,
     cut_template,
@@ -58,6 +59,7 @@ class GlimpseModel(Part, AppearanceModel[Any]):
     least_cost: float = setting(3.0, "costs this much log weight: a little less than on the faintest digits.")
     most_gain: float = setting(16.0, "The most by which it is sharpened.", 1)
     reach: int = setting(18, "Particles are scored this many units from their centre; a box is 20.", 1, 100)
+    magnification: int = setting(1, "Divides a glimpse's units: with 3, a box is 2.5 glimpses wide.", 1, 8)
 
     def setup(self) -> None:
         rbm = self.rbm if isinstance(self.rbm, RBM) else RBM.load(DIGIT_RBMS.get(str(self.rbm), self.rbm))
@@ -70,7 +72,7 @@ class GlimpseModel(Part, AppearanceModel[Any]):
 
     def init(self, frames: Frames, poses: Tensor) -> GlimpseTemplate:
         centres, unit = _place(poses.unsqueeze(1))
-        window = cut_template(frames, centres, unit)
+        window = cut_template(frames, centres, unit / self.magnification, TEMPLATE_UNITS * self.magnification)
         sharpness = torch.full_like(
             unit.narrow(2, 0, 1), self.sharpness or SHARPNESS[type(self.machine).__name__]
         )
@@ -88,26 +90,30 @@ class GlimpseModel(Part, AppearanceModel[Any]):
     def glimpse(self, window: Window, pose: Tensor, gazes: Tensor) -> Tensor:
         """The glimpses [B, K, 132] of the box at `pose` [B, 5], from `gazes` [B, K, 2]."""
         centres, unit = _place(pose.unsqueeze(1))
-        return self.sensor(window, centres + gazes * unit * (BOX_UNITS / 2), unit.expand_as(gazes))
+        fine = unit.expand_as(gazes) / self.magnification
+        return self.sensor(window, centres + gazes * unit * (BOX_UNITS / 2), fine)
 
     def view(self, frames: Frames, poses: Tensor, gazes: Tensor) -> Tensor:
         """Pictures [B, K, 24, 24] of what `gazes` [B, K, 2] see of the templates at `poses` [B, 5]."""
         return self.sensor.picture(self.glimpse(self.init(frames, poses).window, poses, gazes))
 
     def match(self, template: Any, frames: Frames, particles: Tensor, centre: Tensor, gazes: Tensor) -> Match:
-        batch, count = gazes.shape[:2]
+        count = gazes.shape[1]
         middle, unit = _place(centre.unsqueeze(1))
         positions, units = _place(particles)
         inside = positions.clamp(middle - self.reach * unit, middle + self.reach * unit)
         centres = inside.unsqueeze(1) + gazes.unsqueeze(2) * units.unsqueeze(1) * (BOX_UNITS / 2)
         if count == 1:
-            window = cut_window(frames, middle + gazes * unit * (BOX_UNITS / 2), unit, self.reach)
-        else:
-            window = cut_window(frames, middle, unit, self.reach + BOX_UNITS // 2)
+            middle = middle + gazes * unit * (BOX_UNITS / 2)
+        reach = self.reach + BOX_UNITS // 2 * (count > 1)
+        window = cut_window(frames, middle, unit / self.magnification, reach * self.magnification)
         expected = self._roots(self.glimpse(template.window, template.pose, gazes))
-        rows = batch if particles.is_cuda else max(CPU_GLIMPSES // (count * particles.shape[1]), 1)
-        parts = (tensor.split(rows) for tensor in (centres, units, expected, *window))
-        distance = 1 - torch.cat([self._overlap(*part) for part in zip(*parts, strict=True)])
+        whole = centres, units / self.magnification, expected, *window
+        if particles.is_cuda or torch.compiler.is_compiling():
+            distance = 1 - self._overlap(*whole)
+        else:
+            parts = (tensor.split(max(CPU_GLIMPSES // (count * particles.shape[1]), 1)) for tensor in whole)
+            distance = 1 - torch.cat([self._overlap(*part) for part in zip(*parts, strict=True)])
         # A particle out of reach was not looked at, and does as badly as the worst that was.
         seen = (inside == positions).all(2).unsqueeze(1)
         distance = torch.where(seen, distance, distance.amax(2, keepdim=True))
@@ -125,7 +131,7 @@ class GlimpseModel(Part, AppearanceModel[Any]):
     def _overlap(self, centres: Tensor, units: Tensor, expected: Tensor, *window: Tensor) -> Tensor:
         """Coefficients [B, K, N] of glimpses at `centres` [B, K, N, 2] with roots `expected` [B, K, H]."""
         glimpses = self.sensor(Window(*window), centres.flatten(1, 2), units.repeat(1, centres.shape[1], 1))
-        hidden = self._hidden(glimpses.view(centres.shape[2], -1, GLIMPSE_SIZE)).view(*centres.shape[:3], -1)
+        hidden = self._hidden(glimpses.view(-1, centres.shape[2], GLIMPSE_SIZE)).view(*centres.shape[:3], -1)
         total = hidden.sum(3)
         return (expected.unsqueeze(2) @ hidden.sqrt_().mT).squeeze(2) * total.rsqrt()
 

@@ -3,6 +3,7 @@
 Three concentric windows of 8, 16 and 24 units are averaged over cells of 1, 2 and 4 units, and the outer two
 lose their centres: 64 + 48 + 20 values. A box is 20 units across, the size to which MNIST scales a digit, so
 there a unit is a pixel. A template is the box with a border, 28 units across, and always holds the fovea.
+Both may be magnified, so that a glimpse sees only a part of them.
 """
 
 from typing import NamedTuple
@@ -47,16 +48,14 @@ def cut_window(frames: Frames, centres: Tensor, unit: Tensor, reach: int) -> Win
     return Window(build_pyramid(_grey(frames, origin, unit, side)), origin, unit)
 
 
-def cut_template(frames: Frames, centres: Tensor, unit: Tensor) -> Window:
-    """The boxes alone, cleaned of speckle and set on a plain ground, as the authors do.
+def cut_template(frames: Frames, centres: Tensor, unit: Tensor, side: int = TEMPLATE_UNITS) -> Window:
+    """The boxes alone, `side` units across, cleaned of speckle and set on a plain ground, as the authors do.
 
     Their 3 x 3 median erases thin strokes, so here a pixel is only held within its neighbours' middle ranks.
     Their ground is black; here it is the median of the box's rim, which is black for a digit.
     """
-    corner = centres - unit * (TEMPLATE_UNITS / 2)
-    patches = (
-        _grey(frames, corner - unit, unit, TEMPLATE_UNITS + 2).unfold(1, 3, 1).unfold(2, 3, 1).flatten(3)
-    )
+    corner = centres - unit * (side / 2)
+    patches = _grey(frames, corner - unit, unit, side + 2).unfold(1, 3, 1).unfold(2, 3, 1).flatten(3)
     ranked = patches.sort(3).values
     box = patches.select(3, 4).clamp(ranked.select(3, SPECKLE), ranked.select(3, -1 - SPECKLE))
     rim = torch.cat([box.select(axis, end) for axis in (1, 2) for end in (0, -1)], 1)
@@ -105,7 +104,7 @@ class GlimpseSensor(nn.Module):
         basis = (torch.cat([axes, axes * self.offsets]) * to_grid).flatten(1)
         grid = torch.addmm(constant.flatten(), torch.cat([centres, zoom], 2).flatten(0, 1), basis)
         return grid_sample(
-            pyramid, grid.view(len(pyramid), -1, GLIMPSE_SIZE, 2), align_corners=False
+            pyramid, grid.view(pyramid.shape[0], -1, GLIMPSE_SIZE, 2), align_corners=False
         ).squeeze(1)
 
     @property

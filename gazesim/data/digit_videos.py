@@ -42,6 +42,7 @@ class DigitVideos:
     """One video for each of `targets`, with distractors of the other classes drawn from `others`.
 
     Iterating gives the `Frames` of each moment, in grey, and can be repeated. `boxes` [T, B, 4] is the truth.
+    The hard form can be `enlarged` by a whole factor. Its noise stays one pixel fine.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class DigitVideos:
         others: Digits,
         *,
         hard: bool = False,
+        enlarged: int = 1,
         noise: float = NOISE,
         clearance: float = CLEARANCE,
         frames: int = FRAMES,
@@ -60,6 +62,8 @@ class DigitVideos:
             raise InputError(f"The noise is a share of the pixels, from 0 to 1; got {noise}.")
         if not isinstance(frames, int) or frames < 2:
             raise InputError(f"A video needs a whole number of frames, at least 2; got {frames}.")
+        if enlarged != 1 and not (hard and isinstance(enlarged, int) and enlarged > 1):
+            raise InputError(f"Only hard videos can be enlarged, and by a whole factor; got {enlarged}.")
         generator = torch.Generator().manual_seed(seed % 2**63)
         batch = len(targets.labels)
         paths = _paths(batch * (1 + DISTRACTORS), frames, generator).view(frames, batch, -1, 2)
@@ -69,12 +73,14 @@ class DigitVideos:
         distractors = others.images[unlike.multinomial(DISTRACTORS, replacement=True, generator=generator)]
         # One that would start on the target is left out, so that the template shows one digit.
         clear = (paths[0, :, 1:] - paths[0, :, :1]).abs().amax(2) >= DIGIT_SIZE
-        self.hard = hard
+        self.hard, self.enlarged = hard, enlarged
         self.paths, self.targets, self.labels = paths.to(device), targets.images.to(device), targets.labels
         self.distractors = (distractors * clear[..., None, None]).to(device)
         self.boxes = torch.nn.functional.pad(self.paths[:, :, 0] + (DIGIT_SIZE - BOX) / 2, (0, 2), value=BOX)
+        self.boxes *= enlarged
 
-        self.salt, self.spared = _noise((batch * HEIGHT * WIDTH + NOISE_SHIFTS,), noise, generator).to(device)
+        pixels = batch * HEIGHT * WIDTH * enlarged**2
+        self.salt, self.spared = _noise((pixels + NOISE_SHIFTS,), noise, generator).to(device)
         self.shifts = torch.randperm(NOISE_SHIFTS, generator=generator)[
             torch.arange(frames) % NOISE_SHIFTS
         ].tolist()
@@ -87,8 +93,9 @@ class DigitVideos:
 
     def __iter__(self) -> Iterator[Frames]:
         batch, device = len(self.targets), self.targets.device
-        start = torch.arange(batch, device=device) * (HEIGHT * WIDTH)
-        size = torch.tensor([WIDTH, HEIGHT], device=device).expand(batch, 2)
+        width, height = WIDTH * self.enlarged, HEIGHT * self.enlarged
+        start = torch.arange(batch, device=device) * (height * width)
+        size = torch.tensor([width, height], device=device).expand(batch, 2)
         still = torch.zeros(batch, HEIGHT, WIDTH, dtype=torch.uint8, device=device)
         if not self.hard:
             for number in range(DISTRACTORS):
@@ -96,7 +103,8 @@ class DigitVideos:
         empty = (still == 0).byte()
         for frame, shift in enumerate(self.shifts):
             salt, spared = (
-                strip[shift:][: still.numel()].view_as(still) for strip in (self.salt, self.spared)
+                strip[shift:][: batch * height * width].view(batch, height, width)
+                for strip in (self.salt, self.spared)
             )
             if self.hard:
                 picture = salt.addcmul(self._hard_scene(still.clone(), frame), spared)
@@ -111,7 +119,10 @@ class DigitVideos:
         _paint(canvas, self.targets, corners[:, 0])
         for number in range(IN_FRONT):
             _paint(canvas, self.distractors[:, number], corners[:, 1 + number])
-        return canvas.mul_(self.unfenced)
+        canvas *= self.unfenced
+        if self.enlarged > 1:
+            canvas = torch.stack([canvas] * self.enlarged, -1).flatten(2).repeat_interleave(self.enlarged, 1)
+        return canvas
 
 
 def cluttered_digits(images: Tensor, generator: torch.Generator, neighbours: int = 2) -> Tensor:

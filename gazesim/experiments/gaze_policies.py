@@ -1,4 +1,4 @@
-"""The paper's Table 1: each gaze policy's tracking error on noisy digit videos, and on our hard ones."""
+"""The paper's Table 1: each gaze policy's tracking error on noisy digit videos, and on our harder ones."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,14 +13,20 @@ from gazesim.errors import InputError
 from gazesim.experiments.study import Report, Study, follow, summarise
 from gazesim.gaze import EXP3, BayesOpt, Centre, Hedge, Random, RoundRobin
 from gazesim.plotting.gaze import error_figure
-from gazesim.settings import arguments_of
+from gazesim.settings import arguments_of, revise
 from gazesim.tracking import Tracker
 
 POLICIES = {"hedge": Hedge, "exp3": EXP3, "random": Random, "centre": Centre, "round_robin": RoundRobin}
 # `best_centre` is the tracker `best` with its gaze held at the centre, which shows what its policy is worth.
 GAZES = ("bayesopt", *POLICIES, "best", "best_centre")
-# The authors' videos, the hard ones, and the authors' again through the factored RBM.
-PARTS = ("authors", "hard", "factored")
+# The form of each part's videos. `factored` has the authors' again, through the factored RBM. In `wide` a
+# digit is two and a half glimpses across.
+PARTS: dict[str, dict[str, Any]] = {
+    "authors": {},
+    "hard": {"hard": True},
+    "wide": {"hard": True, "enlarged": 3},
+    "factored": {},
+}
 FIGURES = ("mean_error", "median_error", "variance", "lost_rate", "recognition")
 
 # Table 1: the mean error and its variance for digits 0 to 9, then for their average.
@@ -40,7 +46,7 @@ PAPER = {
 }
 
 
-def run(study: Study, gazes: Sequence[str] = GAZES, parts: Sequence[str] = PARTS) -> Report:
+def run(study: Study, gazes: Sequence[str] = GAZES, parts: Sequence[str] = (*PARTS,)) -> Report:
     """Track ten digits by `study.seeds` videos, as one batch, with each of `gazes` in each of `parts`."""
     for chosen, known in ((gazes, GAZES), (parts, PARTS)):
         if not chosen or not set(chosen) <= set(known):
@@ -49,17 +55,19 @@ def run(study: Study, gazes: Sequence[str] = GAZES, parts: Sequence[str] = PARTS
         raise InputError(
             "gaze_policies runs every gaze. To run some, give +gaze_policies.gazes=[hedge,exp3]."
         )
-    videos = {hard: study.videos(hard=hard) for hard in {part == "hard" for part in parts}}
+    videos = {part: study.videos(**PARTS[part]) for part in parts}
     runs = list(dict.fromkeys(product(parts, gazes)))
     results: dict[str, dict[str, Any]] = {part: {} for part in parts}
     for part, gaze in study.progress(runs):
-        results[part][gaze] = _measure(_tracker(study, gaze, part == "factored"), videos[part == "hard"])
+        results[part][gaze] = _measure(_tracker(study, gaze, part), videos[part])
 
     rows = []
     for part, gaze in runs:
         result = results[part][gaze]
         paper = (
-            zip(*PAPER[gaze], strict=True) if gaze in PAPER and part != "hard" else [("", "")] * (CLASSES + 1)
+            zip(*PAPER[gaze], strict=True)
+            if gaze in PAPER and not PARTS[part]
+            else [("", "")] * (CLASSES + 1)
         )
         for (digit, figures), theirs in zip([*result["digits"].items(), ("all", result)], paper, strict=True):
             rows.append([part, gaze, digit, *(figures.get(name, "") for name in FIGURES), *theirs])
@@ -69,16 +77,18 @@ def run(study: Study, gazes: Sequence[str] = GAZES, parts: Sequence[str] = PARTS
     return Report(metrics, header, rows, figure, rows[CLASSES :: CLASSES + 1])
 
 
-def _tracker(study: Study, gaze: str, factored: bool) -> Tracker:
+def _tracker(study: Study, gaze: str, part: str) -> Tracker:
     make: Callable[..., Tracker] = study.make_tracker
     if gaze.startswith("best"):
         make = partial(Tracker.preset, "best", seed=study.seed, device=study.device)
     if policy := POLICIES.get(gaze.removeprefix("best_")):
         make = partial(make, policy=policy())
     model = make().engine.appearance
-    if factored:
+    if part == "factored":
         return make(appearance=DigitRecogniser(rbm="factored"))
-    if isinstance(model, GlimpseModel):
+    if isinstance(model, GlimpseModel) and part == "wide":
+        model = revise(model, {"magnification": PARTS[part]["enlarged"]})
+    elif isinstance(model, GlimpseModel):
         model = DigitRecogniser(**arguments_of(model))
     return make(appearance=model)
 

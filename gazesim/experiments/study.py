@@ -75,11 +75,14 @@ class Study:
 
 
 def follow(tracker: Tracker, videos: DigitVideos) -> Tensor:
-    """The distance [B, T - 1] between the tracked and true centres, on each frame after the first."""
+    """The distance [B, T - 1] between the tracked and true centres, on each frame after the first.
+
+    It is in pixels of the video before it was enlarged.
+    """
     frames = iter(videos)
     tracker.init(next(frames), videos.boxes[0])
     boxes = torch.stack([tracker.update(frame).boxes for frame in frames])
-    return (to_poses(boxes) - to_poses(videos.boxes[1:]))[..., :2].norm(dim=2).T.cpu()
+    return (to_poses(boxes) - to_poses(videos.boxes[1:]))[..., :2].norm(dim=2).T.cpu() / videos.enlarged
 
 
 def summarise(errors: Tensor) -> dict[str, float]:

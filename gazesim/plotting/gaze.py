@@ -40,7 +40,7 @@ def error_figure(results: Mapping[str, Mapping[str, Any]], paper: Mapping[str, f
                 at + np.linspace(-0.25, 0.25, len(means)), means, ".", color="0.6", label="Each digit"
             )
             errors.plot(at, result["mean_error"], "_", color="C0", markersize=24, mew=3, label="Mean")
-            if gaze in paper and part != "hard":
+            if gaze in paper and part not in ("hard", "wide"):
                 errors.plot(at, paper[gaze], "D", color="C3", label="The paper's mean")
         errors.set(title=part, yscale="log")
         losses.bar_label(

@@ -46,6 +46,7 @@ def test_gaze_policies_reports_every_gaze_beside_the_paper(experiment):
     for part in (metrics, metrics["hard"], metrics["factored"]):
         for gaze in ("bayesopt", "hedge", "exp3", "random", "centre", "round_robin", "best"):
             assert set(part[gaze]) >= FIGURES and set(part[gaze]["digits"]["9"]) >= FIGURES
+    assert metrics["wide"]["hedge"]["median_error"] < 8 and "recognition" not in metrics["wide"]["hedge"]
     assert metrics["hedge"]["mean_error"] < 3 and metrics["hedge"] != metrics["factored"]["hedge"]
     row = next(row for row in rows if (row["part"], row["gaze"], row["digit"]) == ("authors", "hedge", "all"))
     assert (float(row["mean_error"]), float(row["paper_mean_error"])) == (metrics["hedge"]["mean_error"], 3.0)
