@@ -2,23 +2,24 @@
 
 SAM 2.1 at 1024 px is run, and everything is also scored, on every sixth frame. It takes over an hour, so each
 tracker's boxes are kept in `--out` and read from there the next time. Delete a file to run its tracker again.
+With `--case small` the clips lie in 1080p frames, and `--case memory` follows one target for 2,000 frames.
 """
 
 import argparse
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from statistics import mean
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from benchmarks.harness import Row, argument_parser, clock, in_parallel, run
-from benchmarks.runs import Run
+from benchmarks.harness import MEGABYTE, Row, argument_parser, clock, in_parallel, run
+from benchmarks.runs import Run, back_and_forth, in_mosaic
 from benchmarks.sequences import auc, doubts, read_sequences, scored
 from benchmarks.trackers import Track, follow_each, peers
 from gazesim import Tracker
@@ -96,7 +97,7 @@ def contenders(options: argparse.Namespace) -> dict[str, Callable[[Run], Track]]
         "deep, budget 0.2": partial(deep, budget=0.2),
         "deep, budget 0.2, even": partial(deep, budget=0.2, scheduler={"price": 0}),
         "deep, random window": partial(deep, policy=Random()),
-        **{f"deep, fixed zoom {zoom}": partial(deep, policy=Fixed((0, zoom))) for zoom in (-1, 0, 0.6)},
+        **{f"deep, fixed zoom {zoom}": partial(deep, policy=Fixed((0, zoom))) for zoom in (-0.6, 0, 0.45)},
         "SAM 2.1 at 288": partial(sam, size=288, stride=1),
         "SAM 2.1 at 1024": partial(sam, size=1024, stride=STRIDE),
     }
@@ -107,7 +108,7 @@ def kept(
 ) -> list[Track]:
     """Each clip's track, from the file that an earlier run left if there is one."""
 
-    folder = options.out / ("deep-quick" if options.quick else "deep") / name
+    folder = options.out / f"deep{'-small' * (options.case == 'small')}{'-quick' * options.quick}" / name
     if len([*folder.glob("*.safetensors")]) < len(clips):
         # Loads any network once, before the work is shared out.
         follow(clips[0].ordered(range(2)))
@@ -141,46 +142,69 @@ def plot(rows: Sequence[Row]) -> Figure:
     return figure
 
 
+def memory(clip: Run, options: argparse.Namespace) -> Iterator[Row]:
+    run, tracker = (
+        back_and_forth(clip, 41 if options.quick else 2001),
+        Tracker(preset="deep", device=options.device),
+    )
+    tracker.init(run.frame(0), run.truth[:1])
+    for index in range(1, len(run)):
+        tracker.update(run.frame(index))
+        if index % (len(run) // 10) == 0:
+            yield Row(f"frame {index}", "deep", psutil.Process().memory_info().rss / MEGABYTE, "MB")
+
+
 def measure(options: argparse.Namespace) -> Iterator[Row]:
     clips = [
         clip.ordered(range(min(len(clip), 12 if options.quick else FRAMES)))
         for clip in read_sequences(options)
     ]
-    sparse, every = [clip.ordered(range(0, len(clip), STRIDE)) for clip in clips], contenders(options)
-    names = getattr(options, "only", None) or [
-        name for name in every if not (options.quick and "1024" in name)
-    ]
+    if options.case == "memory":
+        yield from memory(clips[0], options)
+        return
+    every = contenders(options)
+    names = options.only or [name for name in every if not (options.quick and "1024" in name)]
+    if options.case == "small":
+        clips = [in_mosaic(clip.ordered(range(min(len(clip), 60))), clips) for clip in clips[::2]]
+        names = options.only or ["deep", "default", "SAM 2.1 at 288", *(["Nano"] * ("Nano" in every))]
+    sparse = [clip.ordered(range(0, len(clip), STRIDE)) for clip in clips]
     rows, each = [], dict[str, Tensor]()
     for name in names:
         tracks = kept(name, every[name], clips, options)
-        each[name] = torch.tensor([auc([track], [clip]) for track, clip in zip(tracks, clips, strict=True)])
+        whole, sixths = (
+            torch.tensor([auc([track], [clip]) for track, clip in zip(*pair, strict=True)])
+            for pair in ((tracks, clips), ([*map(thinned, tracks)], sparse))
+        )
+        each[name] = torch.stack([whole, sixths])
         notes = {
-            "on every sixth frame": auc([*map(thinned, tracks)], sparse),
+            "on every sixth frame": sixths.mean(),
             "ms a frame": 1000 * sum(own.seconds for own in tracks) / sum(len(clip) - 1 for clip in clips),
             **doubts(*scored(tracks, clips)),
         }
         rival = "deep, budget 0.2" if name.endswith("even") else "deep"
         if rival in each and rival != name:
-            gap = (each[rival] - each[name]).numpy()
+            gap = (each[rival] - each[name])[int("1024" in name)].numpy()
             notes |= {f"behind {rival}": gap.mean(), "standard error": gap.std(ddof=1) / np.sqrt(len(gap))}
         peer = not name.startswith(("deep", "fast", "default"))
         rows.append(
             Row(
                 "forwards",
                 name,
-                mean(each[name].tolist()),
+                float(whole.mean()),
                 "AUC",
                 peer=peer,
                 notes={key: float(own) for key, own in notes.items()},
             )
         )
         yield rows[-1]
-    plot([row for row in rows if row.method.count(",") < 1 or row.method.endswith("0.2")]).savefig(
-        options.out / "cost.png"
-    )
+    if options.case == "plain":
+        shown = [row for row in rows if "," not in row.method or row.method.endswith("0.2")]
+        plot(shown).savefig(options.out / "cost.png")
 
 
 if __name__ == "__main__":
     parser = argument_parser(__doc__)
     parser.add_argument("--only", nargs="+", metavar="TRACKER", help="by the names in the table")
-    run("deep", measure, parser.parse_args())
+    parser.add_argument("--case", choices=["plain", "small", "memory"], default="plain")
+    arguments = parser.parse_args()
+    run("deep" if arguments.case == "plain" else f"deep_{arguments.case}", measure, arguments)

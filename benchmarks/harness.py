@@ -29,6 +29,7 @@ from gazesim.files.store import write_json
 Item, Result = TypeVar("Item"), TypeVar("Result")
 _task: Callable[[int], bytes]
 
+HEADER = ["Case", "Method", "Value", "Unit", "x best peer", "Peak MB", "Notes"]
 MEGABYTE = 2**20
 # Seldom, because the watcher takes the interpreter's lock from the code being timed.
 MEMORY_POLL_SECONDS = 0.05
@@ -135,7 +136,7 @@ def run(
             rows.append(row)
     if not rows:
         return
-    print_table(["Case", "Method", "Value", "Unit", "x best peer", "Peak MB", ""], _cells(rows), name)
+    print_table(HEADER, cells(rows), name)
     cuda = options.device.type == "cuda"
     hardware = torch.cuda.get_device_name(options.device) if cuda else platform.machine()
     setting = {"hardware": hardware, "threads": options.threads, "torch": torch.__version__}
@@ -150,7 +151,8 @@ def main(measure: Callable[[argparse.Namespace], Iterable[Row]]) -> None:
     run(name, measure, argument_parser(measure.__globals__["__doc__"]).parse_args())
 
 
-def _cells(rows: list[Row]) -> Iterator[list[str]]:
+def cells(rows: list[Row]) -> Iterator[list[str]]:
+    """The text of `rows`, under `HEADER`."""
     for row in rows:
         peers = [
             other.value for other in rows if other.peer and (other.case, other.unit) == (row.case, row.unit)

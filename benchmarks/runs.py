@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 import torch
@@ -61,6 +61,24 @@ def held_still(run: Run, frames: int, noise: float = 4.0) -> Run:
         )
 
     return Run(run.name, frame, run.truth[:1].expand(frames, -1))
+
+
+def in_mosaic(run: Run, others: Sequence[Run], width: int = 1920, height: int = 1080) -> Run:
+    """The sequence at its own size, in the middle of a large frame that stills of `others` fill."""
+    stills = [other.frame(0) for other in others if other.name != run.name]
+    backdrop = Image.new("RGB", (width, height))
+    for at, (column, row) in enumerate(product(range(3), repeat=2)):
+        tile = Image.fromarray(stills[at * len(stills) // 9].numpy()).resize((width // 3, height // 3))
+        backdrop.paste(tile, (column * tile.width, row * tile.height))
+    x, y = (width - run.frame(0).shape[1]) // 2, (height - run.frame(0).shape[0]) // 2
+    ground = as_frame(backdrop)
+
+    def frame(index: int) -> Tensor:
+        picture, own = ground.clone(), run.frame(index)
+        picture[y : y + own.shape[0], x : x + own.shape[1]] = own
+        return picture
+
+    return Run(run.name, frame, run.truth + torch.tensor([x, y, 0, 0]))
 
 
 def cut_away(run: Run, other: Run, skipped: int) -> Run:

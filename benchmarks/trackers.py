@@ -104,6 +104,13 @@ def follow(tracker: OpenCV | Gazesim, frame: Callable[[int], Tensor], count: int
     return Track(found, lost, (~lost).float(), seconds)
 
 
+def warmed(create: Callable[[], OpenCV | Gazesim], run: Run) -> Callable[[], OpenCV | Gazesim]:
+    """`create`, for one tracker that has already built and checked whatever it needs."""
+    tracker = create()
+    follow(tracker, run.frame, min(len(run), 15), run.truth[:1])
+    return lambda: tracker
+
+
 def follow_each(create: Callable[[], OpenCV | Gazesim], runs: Sequence[Run]) -> list[Track]:
     """Follow each run's target with a tracker of its own."""
     return [follow(create(), run.frame, len(run), run.truth[:1]) for run in runs]

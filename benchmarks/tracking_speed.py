@@ -19,8 +19,6 @@ CASES = [
     ("1080p", 1, 241),
     ("1080p", 16, 61),
     ("4K", 1, 121),
-    ("4K", 25, 31),
-    ("4K", 256, 31),
 ]
 # OpenCV needs one tracker a target, so more targets than this only take longer at the same rate.
 MOST_PEER_TARGETS = 16
@@ -32,8 +30,6 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
         f"gazesim {name}": partial(Gazesim, preset=name, device=options.device)
         for name in ("default", "fast")
     }
-    if options.device.type == "cuda":
-        ours["gazesim default, graph replay"] = partial(Gazesim, device=options.device, replay=True)
     others = peers(options)
     warm_up = balloons(15, 320, 240, 1)
     for create in (ours | others).values():

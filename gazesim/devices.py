@@ -12,9 +12,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def resolve_device(device: str | torch.device = "cpu") -> torch.device:
-    """The named device, checked to exist. `"auto"` is CUDA where there is a GPU, otherwise the CPU."""
+    """The named device, checked to work. `"auto"` is CUDA where a GPU works, otherwise the CPU."""
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if torch.cuda.is_available() and not _fault(torch.device("cuda")) else "cpu"
     try:
         chosen = torch.device(device)
     except (RuntimeError, TypeError):
@@ -23,7 +23,23 @@ def resolve_device(device: str | torch.device = "cpu") -> torch.device:
         raise InputError(f"Unknown device {device!r}: use cpu, cuda, cuda:N or auto.")
     if chosen.type == "cuda" and (chosen.index or 0) >= (count := torch.cuda.device_count()):
         raise InputError(f"device={device} needs a GPU, and torch finds {count} here: use device=cpu.")
+    if chosen.type == "cuda" and (fault := _fault(chosen)):
+        raise InputError(f"This torch cannot run on device={device} ({fault}): use device=cpu.")
     return chosen
+
+
+def device_name(device: torch.device) -> str:
+    """`device` in words."""
+    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "the CPU"
+
+
+def _fault(device: torch.device) -> str:
+    """Why `device` runs no kernel, if it does not: torch lists cards that it has no code for."""
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return ""
 
 
 def in_float32(function: Function) -> Function:

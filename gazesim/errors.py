@@ -6,3 +6,7 @@ class InputError(ValueError):
 
     The command line prints the message alone and exits with code 2.
     """
+
+
+class Fallback(UserWarning):
+    """A faster way does not work here, and the run goes on in a slower one."""

@@ -38,6 +38,11 @@ def to_boxes(poses: Tensor) -> Tensor:
     return torch.cat([poses[..., :2].sub(size, alpha=0.5), size], -1)
 
 
+def centres(boxes: Tensor) -> Tensor:
+    """The centres [..., 2] of `boxes` [..., 4]."""
+    return boxes[..., :2] + boxes[..., 2:] / 2
+
+
 def upright_size(poses: Tensor) -> Tensor:
     """The widths and heights [..., 2] of those boxes."""
     squares = (2 * poses[..., 2:4]).exp()

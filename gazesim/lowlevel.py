@@ -111,11 +111,13 @@ def pooled_responses(images: Tensor, filters: Tensor, cell: int) -> tuple[Tensor
     count = len(filters)
     channels_last = filters.view(count, *filters.shape[2:], 1).permute(0, 3, 1, 2)
     responses = conv2d(images, channels_last).permute(0, 2, 3, 1)
-    column_mean = torch.eye(count, device=images.device).div_(cell**2).repeat(len(images), 1, cell)
+    column_mean = torch.eye(count, device=images.device).div_(cell**2).repeat(images.shape[0], 1, cell)
 
     def pool(values: Tensor) -> Tensor:
         rows = _add_up(values, 1, cell)
-        return (column_mean @ rows.reshape(len(rows), -1, cell * count).mT).unflatten(2, (rows.shape[1], -1))
+        return (column_mean @ rows.reshape(rows.shape[0], -1, cell * count).mT).unflatten(
+            2, (rows.shape[1], -1)
+        )
 
     return pool(responses), pool(responses.abs_())
 

@@ -74,6 +74,10 @@ class AppearanceModel(nn.Module, ABC, Generic[Template]):
         """
         return None
 
+    def surveyed(self, template: Template) -> Any:
+        """`template` with None for what `survey` does not read, which a search then need not copy."""
+        return template
+
     @abstractmethod
     def match(
         self, template: Template, frames: Frames, particles: Tensor, centre: Tensor, gazes: Tensor

@@ -39,11 +39,15 @@ class ColourModel(Part):
         within = (places.abs() < self.margin).float()
         target, box = (lines[:, 1, :, None] * lines[:, 0, None] for lines in (core, within))
         weights = torch.stack([target, 1 - box], 1).flatten(2)
-        weights = weights / (bins.shape[1] * weights.sum(-1, keepdim=True) + 1e-6)
-        # Bins start a little above zero, or those that fade would become slow subnormal numbers.
-        histograms = weights.new_full((len(bins), 2, 2 * self.levels**3), 1e-12)
+        # Whole numbers add up to the same in any order, so a seed gives the same boxes on CUDA too.
+        unit = 2.0**-30
+        weights = (weights / ((bins.shape[1] * weights.sum(-1, keepdim=True) + 1e-6) * unit)).int()
+        counts = weights.new_zeros(bins.shape[0], 2, 2 * self.levels**3)
         index = bins.flatten(1)[:, None].expand(-1, 2, -1)
-        return histograms.scatter_add_(2, index, weights.repeat(1, 1, bins.shape[1]))
+        # Bins start a little above zero, or those that fade would become slow subnormal numbers.
+        return (
+            counts.scatter_add_(2, index, weights.repeat(1, 1, bins.shape[1])).float().mul_(unit).add_(1e-12)
+        )
 
     def odds(self, histograms: Tensor) -> Tensor:
         """For each bin, the probability [B, H] that such a pixel is the target's."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -134,6 +134,13 @@ class CorrelationModel(Part, AppearanceModel[CorrelationTemplate]):
         behind = self.background.share(background, template.periphery.box_filter[:, 0])
         heatmap = Heatmap(self.periphery.log_likelihood(scores, self.background.weight * behind), region)
         return Glance(heatmap, cells, bins, owned, spectrum, scores, background)
+
+    def surveyed(self, template: CorrelationTemplate) -> Any:
+        none: Any = None
+        periphery = template.periphery._replace(support=none, first=none, mean=none)
+        return CorrelationTemplate(
+            periphery, none, none, template.odds, template.background, none, none, none
+        )
 
     def match(
         self, template: CorrelationTemplate, frames: Frames, particles: Tensor, centre: Tensor, gazes: Tensor

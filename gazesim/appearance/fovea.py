@@ -177,15 +177,15 @@ class Fovea(Part):
         owned = torch.stack([fixation.view[:, -1], template.first[:, -1]], 1)[..., self.inner]
         mass = normalize(owned.relu().square() * self.in_body, 1, -1)
         aspect = (fixation.centre[:, 2] - fixation.centre[:, 3]).exp().view(-1, 1, 1)
-        points = torch.complex(self.points[0] * aspect, self.points[1])
-        squares = (points - (mass * points).sum(-1, keepdim=True)).square() * mass
-        # The mean of z^2 over that of |z|^2: its angle is twice the axis's, and its length the elongation.
-        now, first = (squares.sum(-1) / (squares.abs().sum(-1) + 1e-6)).unbind(1)
-        turn, clear = (
-            now * first.conj(),
-            (owned.amax(-1).amin(-1) / (self.ownership_weight + 1e-6)).clamp(0, 1),
-        )
-        return turn.angle() / 2 * ((turn.abs() * clear - self.elongated) / self.elongated_ramp).clamp(0, 1)
+        x, y = (own - (mass * own).sum(-1, keepdim=True) for own in (self.points[0] * aspect, self.points[1]))
+        # With z = x + i y, the mean of z^2 over that of |z|^2: its angle is twice the axis's, and its length
+        # the elongation. The turn is this frame's times the conjugate of the first's.
+        real, imaginary, size = (vecdot(mass, own) for own in (x * x - y * y, 2 * x * y, x * x + y * y))
+        (a, c), (b, d) = ((own / (size + 1e-6)).unbind(1) for own in (real, imaginary))
+        along, across = a * c + b * d, b * c - a * d
+        clear = (owned.amax(-1).amin(-1) / (self.ownership_weight + 1e-6)).clamp(0, 1)
+        shown = (along.hypot(across) * clear - self.elongated) / self.elongated_ramp
+        return across.atan2(along) / 2 * shown.clamp(0, 1)
 
     def as_maps(self, values: list[Tensor]) -> Tensor:
         """Maps [B, C, G, G] of the window, from C `values` [B, M'] of its inner cells."""

@@ -125,8 +125,13 @@ class Periphery(Part):
     def _phase(self, offset: Tensor) -> Tensor:
         """What to multiply a spectrum by to bring `offset` [B, 2] to the middle."""
         x, y = (offset * (self.cells / 2)).view(-1, 2, 1, 1, 1).unbind(1)
-        angle = x * self.along_x + y * self.along_y
-        return torch.complex(angle.cos(), angle.sin())
+        # The highest frequency is its own mirror image, so its factor must be real: for a spectrum that no
+        # real picture has, cuFFT's inverse is undefined.
+        along_x, along_y = (
+            torch.complex((shift * line).cos(), (shift * line).sin() * (line.abs() < 3.14))
+            for shift, line in ((x, self.along_x), (y, self.along_y))
+        )
+        return along_x * along_y
 
     def _solve(self, sample: Tensor, filter: Tensor, support: Tensor, sweeps: int) -> Tensor:
         """ADMM between fitting the label, one frequency at a time, and keeping within the support."""

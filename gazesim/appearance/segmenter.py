@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import interpolate
 
 from gazesim.data.frames import Frames
-from gazesim.data.windows import sample_windows
+from gazesim.data.windows import cut_windows
 from gazesim.errors import InputError
 from gazesim.lowlevel import has_fast_bfloat16
+from gazesim.records import pick
 from gazesim.settings import Part, setting, weights
 
 MODEL, REVISION = "facebook/sam2.1-hiera-tiny", "de431c4043854a71d8101e17995dfe596bf101a5"
@@ -104,11 +105,11 @@ class Segmenter(Part):
 
     def remember(self, look: Look, chosen: Tensor) -> Memories:
         """One memory of each window, with the hypothesis `chosen` [B] of `look` as the target."""
-        network, rows = self.network, torch.arange(len(chosen), device=chosen.device)
-        mask = interpolate(look.masks[rows, chosen, None], self.size, mode="bilinear").sigmoid()
+        network = self.network
+        mask = interpolate(pick(look.masks, chosen)[:, None], self.size, mode="bilinear").sigmoid()
         mask = mask * network.config.sigmoid_scale_for_mem_enc + network.config.sigmoid_bias_for_mem_enc
         maps = network.memory_encoder(look.features, mask.to(look.features.dtype))[0]
-        pointer = network.object_pointer_proj(look.tokens[rows, chosen])
+        pointer = network.object_pointer_proj(pick(look.tokens, chosen))
         return Memories(maps.flatten(2).mT[:, None].half(), pointer[:, None].half())
 
     def first_memories(self, look: Look, chosen: Tensor) -> Memories:
@@ -119,7 +120,9 @@ class Segmenter(Part):
 
     def _encode(self, frames: Frames, windows: Tensor) -> tuple[list[Tensor], Tensor]:
         """Three maps [B, C, G, G] of `windows`, finest first, and the coarsest's places [T, B, C]."""
-        pixels = avg_pool2d(sample_windows(frames, windows, 2 * self.size, 2 * self.size), 2)
+        # One at a time, so that how finely a window is sampled does not depend on the others.
+        each = [slice(row, row + 1) for row in range(len(windows))]
+        pixels = 255 * torch.cat([cut_windows(frames.take(row), windows[row], self.size) for row in each])
         network = self.network
         seen = network.get_image_features(((pixels - self.normal[0]) / self.normal[1]).to(network.dtype))
         pairs = zip(seen.fpn_hidden_states, network.backbone_feature_sizes, strict=True)

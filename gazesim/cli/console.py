@@ -1,7 +1,9 @@
 """Progress bars, tables and notices. Markup is off, so users' text stays text."""
 
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
@@ -17,6 +19,20 @@ def _console(stderr: bool = False) -> Console:
 def notice(message: str) -> None:
     """Tell the user something on standard error, which keeps standard output for results."""
     _console(stderr=True).print(message, soft_wrap=True)
+
+
+@contextmanager
+def plain_warnings(kind: type[Warning]) -> Iterator[None]:
+    """Inside, a warning of that `kind` is a notice, without a file and a line of code."""
+    with warnings.catch_warnings():
+        usual = warnings.showwarning
+
+        def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+            notice(str(message)) if issubclass(category, kind) else usual(message, category, *place, **more)
+
+        warnings.showwarning = show
+        warnings.simplefilter("default", kind)
+        yield
 
 
 def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:

@@ -16,9 +16,11 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from gazesim.cli.console import notice, plain_warnings
 from gazesim.cli.job import Job, dated_folder
 from gazesim.cli.main import is_path
-from gazesim.errors import InputError
+from gazesim.devices import device_name
+from gazesim.errors import Fallback, InputError
 from gazesim.evaluation.distributed import is_main
 from gazesim.runs.folder import ResultsFolder
 
@@ -95,7 +97,9 @@ def _compose_and_run(
                         f"Unknown setting {override[0]}: this command has no part {override['part']}."
                     )
             with _replaced(sys.path, sys.path + modules):
-                run(Job(arguments, config, results, number))
+                run(job := Job(arguments, config, results, number))
+            if "device" in vars(job) and is_main():
+                notice(f"This ran on {device_name(job.device)}.")
         except (InputError, OSError, OmegaConfBaseException) as error:
             raise _Refusal(str(error)) from error
         except (MemoryError, RuntimeError) as error:
@@ -113,7 +117,11 @@ def _compose_and_run(
         flags += ["--config-dir", str(arguments.config_dir.resolve())]
     # Hydra's grammar rejects many folder names, so the sweep's folder travels in the environment.
     environment = {"HYDRA_FULL_ERROR": "1", "GAZESIM_SWEEP_FOLDER": str(results.work.resolve())}
-    with _replaced(sys.argv, ["gazesim", *flags, *overrides]), _exported(environment):
+    with (
+        _replaced(sys.argv, ["gazesim", *flags, *overrides]),
+        _exported(environment),
+        plain_warnings(Fallback),
+    ):
         try:
             hydra.main("pkg://gazesim.conf", name, version_base="1.3")(task)()
         except _Refusal as refusal:

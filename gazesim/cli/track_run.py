@@ -31,6 +31,12 @@ def add_overlay_argument(parser: ArgumentParser) -> None:
     parser.add_argument("--no-overlay", dest="overlay", action="store_false", help="write no overlay.mp4")
 
 
+def _repays_compiling(driver: Driver, frames: int, build_seconds: float = 150) -> bool:
+    # On one core compiling saves about 2 ms a frame, and 1 ms more for each target.
+    saved = frames * (2 + max(driver.most_targets, 1)) / 1000
+    return saved > build_seconds and not (driver.tracker.compile or driver.tracker.engine.has_masks)
+
+
 class Run:
     """Tracks `video` from its frame `first`. A resumed run must have the same `settings`."""
 
@@ -106,6 +112,8 @@ class Run:
         # A finished run has no frame after `done`, so a resumed one reads that frame again.
         start = self.first.index if overlay else max(done, self.first.index)
         total = min(filter(None, [stop, video.expected_frames]), default=None)
+        if total and _repays_compiling(self.driver, total - done):
+            notice("This video is long enough to repay tracker.compile=true.")
         with ExitStack() as stack:
             draw = self._open_overlay(stack) if overlay else lambda *_: None
             frames = stack.enter_context(closing(stream(video, start, stop, self.driver.tracker.device)))

@@ -28,16 +28,17 @@ def sample_windows(frames: Frames, regions: Tensor, side: int, source: int) -> T
     return grid_sample(pixels.permute(0, 3, 1, 2), grid, "bilinear", "border", False)
 
 
-def cut_windows(images: Tensor, windows: Tensor, side: int, most_samples: int = 3) -> Tensor:
-    """Antialiased crops [N, 3, side, side] in 0..1 of square `windows` [N, 5]. It reads them on the host.
+def cut_windows(images: Tensor | Frames, windows: Tensor, side: int, most_samples: int = 3) -> Tensor:
+    """Antialiased crops [N, 3, side, side] in 0..1 of `windows` [N, 5]. It reads them on the host.
 
-    `images` is uint8: [H, W, 3] for windows of one frame, or [N, H, W, 3] for one window of each image. An
+    `images` is uint8: [H, W, 3] for windows of one frame, or [N, H, W, 3] or `Frames` for one each. An
     output pixel is the mean of up to `most_samples` samples a side: three smooth a sixfold reduction.
     """
     if not len(windows):
-        return torch.zeros(0, 3, side, side, device=images.device)
-    frames = Frames.each(images) if images.ndim == 4 else Frames.shared(images, len(windows))
-    samples = min(max(round(float(windows[:, 2].max().exp()) / side), 1), most_samples)
+        return torch.zeros(0, 3, side, side, device=windows.device)
+    if isinstance(images, Tensor):
+        images = Frames.each(images) if images.ndim == 4 else Frames.shared(images, len(windows))
+    samples = min(max(round(float(windows[:, 2:4].max().exp()) / side), 1), most_samples)
     whole = 2 * math.ceil(axes(windows).abs().sum(-2).max()) + 4
-    crops = sample_windows(frames, windows, side * samples, min(whole, 2 * most_samples * side))
+    crops = sample_windows(images, windows, side * samples, min(whole, 2 * most_samples * side))
     return avg_pool2d(crops, samples) / 255

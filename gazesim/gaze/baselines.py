@@ -34,7 +34,7 @@ class Fixed(_Baseline):
         self.point = nn.Buffer(torch.tensor(self.gaze, dtype=torch.float32), persistent=False)
 
     def select(self, state: Clock, noise: Tensor, confidence: Tensor) -> Tensor:
-        return self.point.repeat(len(noise), 1, 1)
+        return self.point.repeat(noise.shape[0], 1, 1)
 
 
 class Centre(_Baseline):

@@ -4,6 +4,7 @@ from .deep import DeepEngine as DeepEngine
 from .detections import Matcher as Matcher
 from .engine import Engine as Engine
 from .engine import StepInfo as StepInfo
+from .fusion import Fusion as Fusion
 from .identity import LookAlikes as LookAlikes
 from .loss import LossRule as LossRule
 from .motion_init import MotionFinder as MotionFinder

@@ -10,15 +10,16 @@ from torch.nn.functional import pad
 from gazesim.appearance.segmenter import Look, Memories, Segmenter
 from gazesim.data.frames import Frames
 from gazesim.data.masks import Masks
-from gazesim.filtering.boxes import shifted
 from gazesim.gaze.base import GazePolicy
 from gazesim.gaze.bayesopt import BayesOpt
-from gazesim.geometry import POSE_SIZE, iou, to_boxes, to_own, to_poses
-from gazesim.records import choose, map_tensors, put_rows, take_rows
+from gazesim.geometry import POSE_SIZE, centres, iou, to_boxes, to_own, to_poses
+from gazesim.records import choose, map_tensors, pick, put_rows, take_rows
 from gazesim.settings import setting, subpart
 from gazesim.tracking.attention import Scheduler, Windows
-from gazesim.tracking.engine import Engine
+from gazesim.tracking.engine import Engine, Runner
+from gazesim.tracking.fusion import Fusion, Hypothesis
 from gazesim.tracking.identity import Rivals
+from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import Noise
 from gazesim.tracking.state import TrackState
 
@@ -29,34 +30,34 @@ class Sight(NamedTuple):
     memories: Memories
     masks: Masks  # the latest, moved with the box
     fit: Tensor  # [B, 4]: how the user's box lay against the first mask's, as a change of pose in its sizes
+    offset: Tensor  # [B, 4]: the same for the reported box against the usual model's
     box: Tensor  # [B, 4], on the last frame
     last_seen: Tensor  # [B, 2]: the centre at the last look
+    misses: Tensor  # [B]: looks in a row that have not found it
     need: Tensor  # [B]
     saved: Tensor  # [B]: looks that may still be spent
     looks: Tensor  # [B]: and those that were
+
+    def moved(self, box: Tensor) -> "Sight":
+        """With its masks moved along to `box` [B, 4]."""
+        windows = self.masks.windows + pad(centres(box) - centres(self.box), (0, 3))
+        return self._replace(masks=self.masks._replace(windows=windows), box=box)
 
 
 class DeepEngine(Engine):
     """Weighs the masks of a look against the filter's own box. `policy` chooses the look's window."""
 
     policy: GazePolicy = subpart(partial(BayesOpt.preset, "deep"), "Chooses the window.")
+    # The looks find a target that has leapt, so the usual search can be as strict there as anywhere.
+    loss: LossRule = subpart(partial(LossRule, outlast=LossRule.jump), "When a target is lost and found.")
     budget: float = setting(1.0, "Looks for each target and frame.", 0, 1)
     segmenter: Segmenter = subpart(Segmenter, "The dear look.")
     windows: Windows = subpart(Windows, "The window that a gaze stands for.")
     scheduler: Scheduler = subpart(Scheduler, "Which targets and frames get a look, below a budget of 1.")
+    fusion: Fusion = subpart(Fusion, "Weighs a look's masks against the filter's box.")
     at_once: int = setting(16, "Looks in one pass of the network, at most.", 1)
-    sharpness: float = setting(6.0, "A mask's weight is its expected overlap to this power,")
-    motion: float = setting(1.5, "times its overlap with a sure filter's box to this,")
-    judge: float = setting(0.3, "times the usual model's verdict on it to this.")
-    doubtful: float = setting(
-        0.35, "A mask whose expected overlap is this is as likely wrong as right.", 0, 1
-    )
-    gain: float = setting(
-        0.6, "The share of the way that a box moves to a sure mask which it agrees with.", 0, 1
-    )
-    relearn: float = setting(
-        0.7, "The usual model learns the target afresh if a look leaves less overlap.", 0, 1
-    )
+    relearn: float = setting(0.7, "The target is learned afresh if a look leaves less overlap.", 0, 1)
+    lasting: float = setting(0.95, "The share of a look's correction that a frame without one keeps.", 0, 1)
     memorable: float = setting(0.6, "A look is remembered from this belief in its mask.", 0, 1)
 
     has_masks = True
@@ -67,27 +68,12 @@ class DeepEngine(Engine):
         return super().init(frames, boxes)._replace(sight=map_tensors(lambda *own: torch.cat(own), *sights))
 
     def maintain(
-        self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None, frame: int
+        self, run: Runner, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None, frame: int
     ) -> TrackState:
-        sight = state.sight
-        state = super().maintain(state._replace(sight=None), frames, noise, rivals, frame)
-        gazes = self.policy.select(state.policy, noise.gaze, state.confidence)
-        moved = pad(_centres(state.box) - _centres(sight.box), (0, 3))
-        sight = sight._replace(
-            masks=sight.masks._replace(windows=sight.masks.windows + moved),
-            need=sight.need + self.scheduler.need(iou(state.box, sight.box), state.confidence),
-            saved=sight.saved + self.budget,
-        )
-        due = state.active
-        if self.budget < gazes.shape[1]:
-            together = (frames.start[:, None] == frames.start) & state.active & state.active[:, None]
-            due, saved = self.scheduler(sight.need, sight.saved, together, gazes.shape[1])
-            sight = sight._replace(saved=saved)
-        state = state._replace(sight=sight)
-        for rows in due.nonzero()[:, 0].split(max(self.at_once // gazes.shape[1], 1)) if due.any() else ():
-            seen = self._look(take_rows(state, rows), frames.take(rows), take_rows(noise, rows), gazes[rows])
-            state = put_rows(state, rows, seen)
-        return state._replace(sight=state.sight._replace(box=state.box))
+        # The look comes first, so that no search takes a target away which the look could have found.
+        state = self._attend(run, state, frames, noise)
+        after = super().maintain(run, state._replace(sight=None), frames, noise, rivals, frame)
+        return after._replace(sight=state.sight._replace(box=state.box).moved(after.box))
 
     def masks(self, state: TrackState) -> Masks:
         logits, windows = state.sight.masks
@@ -99,114 +85,119 @@ class DeepEngine(Engine):
     def _rewarded(self, state: TrackState, gazes: Tensor, rewards: Tensor, lost: Tensor) -> Any:
         return state.policy
 
+    def _attend(self, run: Runner, state: TrackState, frames: Frames, noise: Noise) -> TrackState:
+        """`state` after the looks that are due. The other targets keep their last look's correction."""
+        sight, gazes = state.sight, self.policy.select(state.policy, noise.gaze, state.confidence)
+        # A box that was held has its correction already.
+        held, offset = (state.box == sight.box).all(-1), sight.offset * self.lasting
+        box = choose(held, state.box, _changed(state.box, offset))
+        need = sight.need + self.scheduler.need(box, sight.box, state.confidence)
+        due, saved = state.active, sight.saved + self.budget
+        if self.budget < gazes.shape[1]:
+            together = (frames.start[:, None] == frames.start) & state.active & state.active[:, None]
+            due, saved = self.scheduler(need, saved, together, gazes.shape[1])
+        sight = sight.moved(box)._replace(need=need, saved=saved, offset=offset)
+        state = state._replace(sight=sight, box=choose(due, state.box, box))
+        for rows in due.nonzero()[:, 0].split(max(self.at_once // gazes.shape[1], 1)) if due.any() else ():
+            seen = self._look(
+                run, take_rows(state, rows), frames.take(rows), take_rows(noise, rows), gazes[rows]
+            )
+            state = put_rows(state, rows, seen)
+        return state
+
     def _first_sight(self, frames: Frames, boxes: Tensor) -> Sight:
-        windows = self.windows(0 * boxes[:, :2], boxes, _centres(boxes), frames.size)
+        windows = self.windows(0 * boxes[:, :2], boxes, centres(boxes), frames.size)
         corners = to_own(torch.stack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], 1), windows).clamp(-1, 1)
         look = self.segmenter.prompt(frames, windows, corners)
         # Of a face, a head and a person, the one that fills the user's box is meant.
         chosen = (iou(_mask_boxes(look, windows), boxes[:, None]) * look.quality**1.5).argmax(-1)
-        masks = Masks(_pick(look.masks, chosen), windows)
-        own, given = to_poses(masks.boxes())[:, :4], to_poses(boxes)[:, :4]
-        fit = (given - own) / pad(own[:, 2:].exp(), (0, 2), value=1) * (masks.area() > 0)[:, None]
+        masks = Masks(pick(look.masks, chosen), windows)
+        fit = _change(masks.boxes(), boxes) * (masks.area() > 0)[:, None]
         zeros, memories = 0 * boxes[:, 0], self.segmenter.first_memories(look, chosen)
-        return Sight(memories, masks, fit, boxes, _centres(boxes), zeros, zeros, zeros)
+        return Sight(memories, masks, fit, 0 * fit, boxes, centres(boxes), zeros.long(), zeros, zeros, zeros)
 
-    def _look(self, state: TrackState, frames: Frames, noise: Noise, gazes: Tensor) -> TrackState:
+    def _look(
+        self, run: Runner, state: TrackState, frames: Frames, noise: Noise, gazes: Tensor
+    ) -> TrackState:
         """`state` after a look from each of `gazes` [B, K, 2]. The first is the one that is believed."""
         sight, (count, many, _) = state.sight, gazes.shape
         each = torch.arange(count, device=gazes.device).repeat_interleave(many)
-        # A lost target is sought in the whole frame, and teaches the policy nothing.
-        aims = torch.where(state.lost[:, None, None], pad(torch.ones_like(gazes[..., :1]), (1, 0)), gazes)
-        windows = self.windows(aims.flatten(0, 1), state.box[each], sight.last_seen[each], frames.size[each])
+        windows = self.windows(gazes.flatten(0, 1), state.box[each], sight.last_seen[each], frames.size[each])
+        # A target that both models have let go of is searched for, which teaches the policy nothing.
+        sought = state.lost | ((sight.misses > 0) & (state.confidence < 0.5))
+        searching = self.windows.searching(sight.misses, state.box, frames.size)
+        windows = choose(sought[each], searching[each], windows)
         look = self.segmenter(frames.take(each), windows, take_rows(sight.memories, each))
-        quality, best = look.quality.max(-1)
-        whole = 1 - (4 * Masks(_pick(look.masks, best), windows).cut_off(frames.size[each])).clamp(max=1) / 2
-        rewards = (quality * look.presence * whole).view(count, many)
-        policy = choose(state.lost, state.policy, self.policy.observe(state.policy, gazes, rewards))
+        boxes = _changed(_mask_boxes(look, windows), sight.fit[each, None])
+        rewards = _rewards(look, windows, boxes, state.box[each], frames.size[each]).view(count, many)
+        policy = choose(sought, state.policy, self.policy.observe(state.policy, gazes, rewards))
 
-        look, windows = take_rows(look, slice(None, None, many)), windows[::many]
-        chosen, box, belief, recognition = self._weigh(state, frames, noise, look, windows)
-        masks, seen = Masks(_pick(look.masks, chosen), windows), belief > 0.5
-        remembered = sight.memories.added(self.segmenter.remember(look, chosen))
-        state = self._fuse(
-            state._replace(policy=policy, gaze=windows[:, :2]), frames, box, belief, recognition
-        )
-        sight = sight._replace(
-            memories=choose(belief > self.memorable, remembered, sight.memories),
-            masks=choose(seen, masks, sight.masks),
-            last_seen=choose(seen, _centres(state.box), sight.last_seen),
+        look, windows, boxes = take_rows((look, windows, boxes), slice(None, None, many))
+        found = self.fusion.weigh(state, look, boxes, *self._judged(run, state, frames, noise, boxes))
+        remembered = sight.memories.added(self.segmenter.remember(look, found.number))
+        state = self._fuse(state._replace(policy=policy, gaze=windows[:, :2]), frames, found, look.presence)
+        seen = found.belief > 0.5
+        sight = state.sight._replace(
+            memories=choose(found.belief > self.memorable, remembered, sight.memories),
+            masks=choose(seen, Masks(pick(look.masks, found.number), windows), sight.masks),
+            last_seen=choose(seen, centres(state.box), sight.last_seen),
+            misses=(sight.misses + 1) * (~seen | state.lost),
             need=0 * sight.need,
             looks=sight.looks + many,
         )
         return state._replace(sight=sight)
 
-    def _weigh(
-        self, state: TrackState, frames: Frames, noise: Noise, look: Look, windows: Tensor
-    ) -> tuple[Tensor, ...]:
-        """The hypothesis [B] that fits the evidence best, its box [B, 4], and its belief and recognition."""
-        own, fit = to_poses(_mask_boxes(look, windows)), state.sight.fit[:, None]
-        poses = own + pad(fit * pad(own[..., 2:4].exp(), (0, 2), value=1), (0, 1))
-        boxes, (count, many) = to_boxes(poses), look.quality.shape
-        each = torch.arange(count, device=own.device).repeat_interleave(many)
-        trial = self.placed(take_rows(state._replace(sight=None), each), poses.flatten(0, 1))
-        info = self.step(trial, frames.take(each), take_rows(noise, each))[1]
-        verdict, recognition = info.verdict.view(count, many), info.recognition.view(count, many)
-        sure = (state.confidence * ~state.lost)[:, None]
-        agreement = 1 - sure * (1 - iou(boxes, state.box[:, None]))
-        quality = look.quality * (look.masks.flatten(2).amax(-1) > 0)
-        weights = quality**self.sharpness * (agreement + 0.05) ** self.motion * (verdict + 0.02) ** self.judge
-        chosen = weights.argmax(-1)
-        odds = (_pick(quality, chosen).logit(1e-3) - torch.tensor(self.doubtful).logit()) * 2
-        odds = (
-            odds
-            + look.presence.logit(1e-3).clamp(max=0) * 3
-            + self.motion * (_pick(agreement, chosen) + 0.05).log()
-        )
-        return chosen, _pick(boxes, chosen), odds.sigmoid(), _pick(recognition, chosen)
+    def _judged(
+        self, run: Runner, state: TrackState, frames: Frames, noise: Noise, boxes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The usual model's verdict [B, H] on `boxes` [B, H, 4], and whether it knows the target there."""
+        shape = boxes.shape[:2]
+        each = torch.arange(len(boxes), device=boxes.device).repeat_interleave(shape[1])
+        copies = take_rows(state._replace(sight=None, first_template=None), each)
+        trial = self.placed(copies, to_poses(boxes).flatten(0, 1))
+        _, info = run.step(trial, frames.take(each), take_rows(noise, each))
+        return info.verdict.view(shape), info.recognition.view(shape) >= self.loss.find
 
-    def _fuse(
-        self, state: TrackState, frames: Frames, box: Tensor, belief: Tensor, recognition: Tensor
-    ) -> TrackState:
-        """`state` moved towards a mask's `box` [B, 4], in which the `belief` [B] is so high."""
-        overlap = iou(box, state.box)
-        seen = belief > torch.where(state.lost, self.loss.find, 0.5)
-        # Boxes that agree are two measurements of one thing. The mean of two that do not is wrong.
-        agree = (2 * overlap).clamp(max=1) * state.confidence * ~state.lost
-        share = seen * (1 - agree * (1 - self.gain * belief))
-        pose = to_poses(state.box).lerp(to_poses(box), share[:, None])
-        # The filter is worth most as a second opinion, so it is moved only as far as it must last alone.
-        change = (
-            (pose - to_poses(to_boxes(state.estimate[:, :POSE_SIZE]))) * seen[:, None] * (1 - self.budget)
-        )
-        particles, estimate = shifted(state.belief, state.estimate, pad(change, (0, 2)))
-        # The network is as sure of a neighbour that it has slipped onto. The judge is not.
-        vouched = belief * (recognition / self.loss.outlast).clamp(max=1)
-        confidence = torch.where(
-            seen, vouched.maximum(state.confidence * overlap), state.confidence * (0.4 + belief)
-        )
-        fused = state._replace(
-            belief=particles,
-            estimate=estimate,
-            box=to_boxes(pose),
-            confidence=confidence.clamp(min=1e-6),
+    def _fuse(self, state: TrackState, frames: Frames, found: Hypothesis, presence: Tensor) -> TrackState:
+        """`state` moved towards the mask that was `found`."""
+        seen = found.belief > torch.where(state.lost, self.loss.find, 0.5)
+        box, leapt = self.fusion.box(state, found, seen), iou(found.box, state.box) < 0.1
+        # The filter is worth most as a second opinion, so it is not moved unless it has lost its hold.
+        kept = iou(box, state.box) >= self.relearn
+        offset = choose(seen, _change(state.box, box) * kept[:, None], state.sight.offset)
+        state = state._replace(
+            sight=state.sight._replace(offset=offset),
+            box=box,
+            confidence=self.fusion.confidence(state.confidence, presence, seen),
             missing=state.missing * ~seen,
             doubted=state.doubted * ~seen,
-            found=state.found | (seen & (overlap < 0.1)) | (seen & state.lost),
+            found=state.found | (seen & (leapt | state.lost)),
         )
-        if len(rows := (seen & (iou(fused.box, state.box) < self.relearn)).nonzero()[:, 0]):
-            stale = take_rows(fused, rows)
-            template = self.appearance.rolled_back(
-                stale.template, self.appearance.init(frames.take(rows), pose[rows])
-            )
-            velocity = stale.estimate[:, POSE_SIZE:] * (overlap[rows, None] > 0.1)
-            fused = put_rows(
-                fused, rows, self.placed(stale._replace(template=template), pose[rows], velocity)
-            )
-        return fused
+        if not len(rows := (seen & ~kept).nonzero()[:, 0]):
+            return state
+        stale, poses = take_rows(state, rows), to_poses(box[rows])
+        template = self.appearance.rolled_back(stale.template, self.appearance.init(frames.take(rows), poses))
+        velocity = stale.estimate[:, POSE_SIZE:] * ~leapt[rows, None]
+        return put_rows(state, rows, self.placed(stale._replace(template=template), poses, velocity))
 
 
-def _centres(boxes: Tensor) -> Tensor:
-    return boxes[:, :2] + boxes[:, 2:] / 2
+def _rewards(look: Look, windows: Tensor, boxes: Tensor, expected: Tensor, frame_sizes: Tensor) -> Tensor:
+    """What each of `windows` was worth [B]: a sure mask, not cut off, whose box is the `expected` [B, 4].
+
+    The network's own opinion alone favours close windows, which give the worse boxes.
+    """
+    quality, best = look.quality.max(-1)
+    whole = 1 - (4 * Masks(pick(look.masks, best), windows).cut_off(frame_sizes)).clamp(max=1) / 2
+    return quality * look.presence * whole * iou(pick(boxes, best), expected)
+
+
+def _change(before: Tensor, after: Tensor) -> Tensor:
+    """How [..., 4] the boxes `after` lie against those `before`: the shift in their sizes, and log ratios."""
+    return (to_poses(after) - to_poses(before))[..., :4] / pad(before[..., 2:], (0, 2), value=1)
+
+
+def _changed(boxes: Tensor, change: Tensor) -> Tensor:
+    return to_boxes(to_poses(boxes) + pad(change * pad(boxes[..., 2:], (0, 2), value=1), (0, 1)))
 
 
 def _mask_boxes(look: Look, windows: Tensor) -> Tensor:
@@ -215,8 +206,3 @@ def _mask_boxes(look: Look, windows: Tensor) -> Tensor:
     return (
         Masks(look.masks.flatten(0, 1), windows.repeat_interleave(many, 0)).boxes().unflatten(0, (-1, many))
     )
-
-
-def _pick(values: Tensor, chosen: Tensor) -> Tensor:
-    """Row by row, the `chosen` [B] of `values` [B, H, ...]."""
-    return values[torch.arange(len(chosen), device=chosen.device), chosen]

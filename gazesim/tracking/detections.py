@@ -1,6 +1,7 @@
 """A detector's boxes: reading them, and deciding which targets they confirm, start and end."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,3 +113,36 @@ class Matcher(Part):
             iou(found.boxes[:, None], found.boxes[columns]) > 0.5
         )
         return rows, columns, (strong & ~doubled.any(-1)).index_fill(0, columns, False).nonzero()[:, 0]
+
+
+@dataclass
+class Ledger:
+    """What a detector has shown of each target, by the target's number."""
+
+    seen: dict[int, Sighting] = field(default_factory=dict)
+    missed: dict[int, int] = field(default_factory=dict)  # the frame since which it has not been shown
+
+    @classmethod
+    def of(cls, notes: Mapping[str, Any]) -> "Ledger":
+        """From a saved state's `notes`."""
+        seen = {number: Sighting(*own) for number, own in notes.get("seen", ())}
+        return cls(seen, dict(notes.get("missed", ())))
+
+    def notes(self) -> dict[str, Any]:
+        """As JSON values."""
+        return {"missed": [*self.missed.items()], "seen": [*self.seen.items()]}
+
+    def miss(self, numbers: Sequence[int], frame: int) -> None:
+        """Note that just the targets `numbers` were missed on `frame`."""
+        self.missed = {number: self.missed.get(number, frame) for number in numbers}
+
+    def show(self, shown: Mapping[int, Sighting], memory: float) -> None:
+        """Note what was `shown` on that frame, and forget the targets that were neither shown nor missed."""
+        kept = {number: own for number, own in self.seen.items() if number in shown or number in self.missed}
+        self.seen = kept | {
+            number: kept[number].then(now, memory) if number in kept else now for number, now in shown.items()
+        }
+
+    def unseen(self, numbers: Sequence[int], frame: int, frames: int) -> list[bool]:
+        """Which of the targets `numbers` have, on `frame`, been missed for so many `frames` more."""
+        return [number in self.missed and frame - self.missed[number] >= frames for number in numbers]

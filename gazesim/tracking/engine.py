@@ -1,7 +1,8 @@
 """The tracker's step: a pure function of state, frames and noise, with fixed shapes and no host reads."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from gazesim.filtering import Belief, BoxMotion, ParticleFilter, effective_sampl
 from gazesim.filtering.boxes import confine, mode, shifted
 from gazesim.gaze.base import GazePolicy
 from gazesim.gaze.bayesopt import BayesOpt
-from gazesim.geometry import POSE_SIZE, iou, to_boxes, to_frame, to_poses
+from gazesim.geometry import POSE_SIZE, cell_grid, iou, to_boxes, to_frame, to_poses
 from gazesim.records import choose, put_rows
 from gazesim.settings import Part, setting, subpart
 from gazesim.tracking.detections import Matcher
@@ -46,6 +47,22 @@ class Move(NamedTuple):
     belief: Belief
     estimate: Tensor  # [B, 7]
     crowded: Tensor  # [B]: from 0 in the clear to 1 on top of a look-alike
+
+
+class Peaks(NamedTuple):
+    """The best place in each of B windows of the periphery."""
+
+    score: Tensor  # [B]
+    pose: Tensor  # [B, 5]
+    region: Tensor  # [B, 5]: the window
+
+
+class Runner(Protocol):
+    """An engine with its `step` and `scan`, in whatever way they are run."""
+
+    engine: "Engine"
+    step: Callable[..., tuple[TrackState, StepInfo]]
+    scan: Callable[..., Any]
 
 
 class Engine(Part):
@@ -147,11 +164,20 @@ class Engine(Part):
         box, gaze = state.box + pad(shift, (0, 2)), state.gaze + shift
         return self._settle(state, frames, standing, move, box, gaze), info
 
+    def scan(self, template: Any, frames: Frames, poses: Tensor) -> Peaks | None:
+        """Where the periphery would put targets around `poses` [B, 5], if there is a periphery."""
+        if (survey := self.appearance.survey(template, frames, poses)) is None:
+            return None
+        values, region = survey.log_likelihood
+        scores, cells = values.flatten(1).max(-1)
+        centres = to_frame(cell_grid(values.shape[-1], poses.device)[cells, None], region)[:, 0]
+        return Peaks(scores, torch.cat([centres, poses[:, 2:]], -1), region)
+
     def maintain(
-        self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None, frame: int
+        self, run: Runner, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None, frame: int
     ) -> TrackState:
         """The occasional work after the step of frame number `frame`, which reads the state on the host."""
-        state = self.recovery(self, state, frames, noise, _rivalled(state, rivals))
+        state = self.recovery(run, state, frames, noise, _rivalled(state, rivals))
         if rivals:
             state = state._replace(identity=self.look_alikes.identity(state, rivals))
         accepted = state.active & (state.doubted == 0) & ~state.crowded

@@ -1,23 +1,26 @@
-"""Ways to run the step faster without changing its answer: in blocks on a CPU, and as a graph on CUDA."""
+"""Ways to run an engine's pure functions faster: compiled, in blocks on a CPU, and as a graph on CUDA."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gazesim.data.frames import Frames
-from gazesim.records import flatten, map_tensors, take_rows
-from gazesim.tracking.engine import StepInfo
+from gazesim.errors import Fallback
+from gazesim.geometry import POSE_SIZE
+from gazesim.records import leaves, map_tensors, take_rows
+from gazesim.tracking.compiling import Compiled
+from gazesim.tracking.engine import Engine, StepInfo
 from gazesim.tracking.identity import Rivals
 from gazesim.tracking.noise import Noise
 from gazesim.tracking.state import TrackState
 
 Step = Callable[[TrackState, Frames, Noise, Rivals | None], tuple[TrackState, StepInfo]]
-
-# Eager runs before a capture, in which cuDNN, cuBLAS and cuFFT choose kernels and allocate workspaces.
-WARM_UP_RUNS = 3
+# Takes a record, `Frames` and any more records, and returns a tuple of records. All have a row a target.
+Function = Callable[..., Any]
 
 
 class Inputs(NamedTuple):
@@ -27,71 +30,193 @@ class Inputs(NamedTuple):
     rivals: Rivals | None
 
 
+class Execution:
+    """Runs the `step`, `glance` and `scan` of `engine` in the fastest way that was asked for and works.
+
+    `moves` holds the first two as each frame calls them. A search's batches vary, so it gets no CUDA graph.
+    """
+
+    def __init__(self, engine: Engine, device: torch.device, compile: bool, replay: bool) -> None:
+        self.engine, self.device, self.compile = engine, device, compile
+        self._compiled: dict[str, Function] = {}
+        self._channels = 0
+        self.step, self.scan = self._lean(self._function("step")), self._function("scan")
+        self.moves: dict[str, Step] = {}
+        for name in ("step", "glance"):
+            function = self._function(name)
+            self.moves[name] = self._lean(
+                Checked(function, Replay(function), "Graph replay") if replay else function
+            )
+
+    def prepare(self, inputs: Inputs) -> None:
+        """Compile for such `inputs`, if that is wanted and not done, so that nothing is built in mid-run."""
+        if not self.compile or self._channels == inputs.frames.pixels.shape[1]:
+            return
+        engine, (state, frames, noise, _) = self.engine, inputs
+        self._compiled, self._channels = {}, frames.pixels.shape[1]
+        moving = (_needed(state), frames, noise, padded(None, state, engine.look_alikes.neighbours))
+        examples: dict[str, tuple[Any, ...]] = {"step": moving}
+        if engine.fixate_every > 1:
+            examples["glance"] = moving
+        scanning = (engine.appearance.surveyed(state.template), frames, state.estimate[:, :POSE_SIZE])
+        if engine.loss.lose and engine.scan(*scanning):
+            examples["scan"] = scanning
+        try:
+            with torch.inference_mode(False), torch.no_grad():
+                self._compiled = {
+                    name: Checked(getattr(engine, name), Compiled(engine, name, example), "The compiled step")
+                    for name, example in examples.items()
+                }
+        except Exception as error:  # torch raises many kinds, and none of them need stop the run.
+            warnings.warn(Fallback(f"Cannot compile, so this runs uncompiled: {_cause(error)}"), stacklevel=1)
+
+    def _function(self, name: str) -> Function:
+        def call(*arguments: Any) -> Any:
+            return (self._compiled.get(name) or getattr(self.engine, name))(*arguments)
+
+        return Blocks(call) if self.device.type == "cpu" else call
+
+    def _lean(self, move: Function) -> Step:
+        """`move`, without what it would only carry along, and if compiled, with rivals of one shape."""
+
+        def call(state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None) -> Any:
+            rivals = padded(rivals, state, self.engine.look_alikes.neighbours) if self._compiled else rivals
+            after, info = move(_needed(state), frames, noise, rivals)
+            return after._replace(first_template=state.first_template, sight=state.sight), info
+
+        return call
+
+
+def padded(rivals: Rivals | None, state: TrackState, count: int) -> Rivals:
+    """`rivals`, filled up to `count` with neighbours that are not alike."""
+    if rivals and not (count := count - rivals.alike.shape[1]):
+        return rivals
+    poses = state.estimate[:, None, :POSE_SIZE].expand(-1, count, -1)
+    nobody = Rivals(poses, poses.new_zeros(poses.shape[:2], dtype=torch.bool))
+    return map_tensors(lambda *own: torch.cat(own, 1), rivals, nobody) if rivals else nobody
+
+
+def _needed(state: TrackState) -> TrackState:
+    return state._replace(first_template=None, sight=None)
+
+
+def _cause(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+@dataclass
+class Checked:
+    """Calls `fast`, which must agree with `plain` on its first `checks` calls, or is dropped for good."""
+
+    plain: Function
+    fast: Function
+    name: str
+    checks: int = 3
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self.fast is self.plain:
+            return self.plain(*arguments)
+        expected = self.plain(*arguments) if self.checks else None
+        try:
+            answer = self.fast(*arguments)
+            if self.checks and not all(map(_agree, leaves(answer), leaves(expected))):
+                raise RuntimeError("its answer differs from the plain step's")
+        except RuntimeError as error:
+            warnings.warn(Fallback(f"{self.name} is off for this run: {_cause(error)}"), stacklevel=1)
+            self.fast = self.plain
+            return self.plain(*arguments)
+        self.checks = max(self.checks - 1, 0)
+        return answer
+
+
+def _agree(first: Tensor, second: Tensor, tolerance: float = 0.02, share: float = 0.8) -> bool:
+    """Whether most values are close. Rounding can send a few particles or pixels another way."""
+    if first.shape != second.shape:
+        return False
+    first, second = (own if own.is_complex() else own.float() for own in (first, second))
+    close = (first - second).abs() <= tolerance * (second.abs() + second.abs().mean() + 0.1)
+    return bool(close.sum() >= share * close.numel())
+
+
 @dataclass
 class Blocks:
-    """Calls `step` on `size` targets at a time.
+    """Calls `function` on `size` targets at a time.
 
     On a CPU the temporaries of hundreds are mapped afresh on every frame, which more than doubles the time.
     """
 
-    step: Step
-    size: int = 32
+    function: Function
+    size: int = 16
 
-    def __call__(
-        self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None
-    ) -> tuple[TrackState, StepInfo]:
-        if len(state.box) <= 2 * self.size:
-            return self.step(state, frames, noise, rivals)
-        blocks = [slice(start, start + self.size) for start in range(0, len(state.box), self.size)]
-        before = [take_rows(state, rows) for rows in blocks]
-        steps = [
-            self.step(part, frames.take(rows), take_rows(noise, rows), take_rows(rivals, rows))
-            for part, rows in zip(before, blocks, strict=True)
-        ]
-        after, infos = zip(*steps, strict=True)
-        # What the step left as it was, such as the first template, is not copied.
-        state = map_tensors(
-            lambda whole, old, *new: whole if new[0] is old else torch.cat(new), state, before[0], *after
+    def __call__(self, first: Any, frames: Frames, *others: Any) -> Any:
+        if len(frames.start) <= 1.5 * self.size:
+            return self.function(first, frames, *others)
+        blocks = [slice(start, start + self.size) for start in range(0, len(frames.start), self.size)]
+        parts = [(take_rows(first, rows), frames.take(rows), *take_rows(others, rows)) for rows in blocks]
+        # What the function left as it was is not copied.
+        wholes = dict(zip(map(id, leaves(parts[0][0])), leaves(first), strict=True))
+        return map_tensors(
+            lambda *pieces: wholes[id(pieces[0])] if id(pieces[0]) in wholes else torch.cat(pieces),
+            *(self.function(*part) for part in parts),
         )
-        return state, map_tensors(lambda *parts: torch.cat(parts), *infos)
 
 
-def capture_graph(work: Callable[[], None]) -> Callable[[], None]:
-    """A function that replays the kernels which `work` launches on the current device."""
+def capture_graph(work: Callable[[], None], warm_up: int = 3) -> Callable[[], None]:
+    """A function that replays the kernels which `work` launches on the current device.
+
+    In the `warm_up` runs before, cuDNN, cuBLAS and cuFFT choose kernels and allocate workspaces.
+    """
+    # A stream of this device: torch's own is that of the first device which captured anything.
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        for _ in range(WARM_UP_RUNS):
+        for _ in range(warm_up):
             work()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
     # Thread-local, because the decoding thread pins memory meanwhile.
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
         work()
     return graph.replay
 
 
 class Replay:
-    """Calls `step` through a graph that reads and writes fixed buffers. New shapes get a new graph."""
+    """Calls `function` through a graph that reads and writes fixed buffers.
+
+    New shapes get a new graph once they have lasted for `settled` calls, since a capture costs several.
+    """
 
     def __init__(
-        self, step: Step, capture: Callable[[Callable[[], None]], Callable[[], None]] = capture_graph
+        self,
+        function: Function,
+        capture: Callable[[Callable[[], None]], Callable[[], None]] = capture_graph,
+        settled: int = 8,
     ) -> None:
-        self.step, self.capture = step, capture
+        self.function, self.capture, self.settled = function, capture, settled
         self._shapes: list[torch.Size] = []
+        self._wait = 0
 
-    def __call__(
-        self, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None
-    ) -> tuple[TrackState, StepInfo]:
-        inputs = Inputs(state, frames, noise, rivals)
-        shapes = [tensor.shape for tensor in flatten(inputs).values()]
-        with torch.cuda.device_of(state.box):
-            if shapes != self._shapes:
-                self._inputs = map_tensors(lambda t: t.clone(memory_format=torch.contiguous_format), inputs)
-                self._replay, self._shapes = self.capture(self._work), shapes
-            map_tensors(Tensor.copy_, self._inputs, inputs)
+    def __call__(self, *arguments: Any) -> Any:
+        inputs = leaves(arguments)
+        if (shapes := [tensor.shape for tensor in inputs]) != self._shapes:
+            self._wait, self._shapes = self.settled if self._shapes else 0, shapes
+            self._replay: Callable[[], None] | None = None
+        if self._wait:
+            self._wait -= 1
+            return self.function(*arguments)
+        with torch.cuda.device_of(inputs[0]):
+            if self._replay is None:
+                self._inputs = map_tensors(
+                    lambda t: t.clone(memory_format=torch.contiguous_format), arguments
+                )
+                self._replay = self.capture(self._work)
+            unchanged = {
+                id(fixed.copy_(own)): own for fixed, own in zip(leaves(self._inputs), inputs, strict=True)
+            }
             self._replay()
-        return map_tensors(Tensor.clone, self._output[0]), map_tensors(Tensor.clone, self._output[1])
+        return map_tensors(
+            lambda own: unchanged[id(own)] if id(own) in unchanged else own.clone(), self._output
+        )
 
     def _work(self) -> None:
-        self._output = self.step(*self._inputs)
+        self._output = self.function(*self._inputs)

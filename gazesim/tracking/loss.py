@@ -36,13 +36,13 @@ class LossRule(Part):
         if self.lose >= min(self.find, self.jump):
             raise InputError(f"LossRule's lose, {self.lose}, must be below its find and jump.")
 
-    def bar(self, doubted: int, missing: int) -> float:
-        """The recognition that a search needs, for a target in doubt and lost for so many frames.
+    def bar(self, doubted: Tensor, missing: Tensor) -> Tensor:
+        """The recognition [B] that a search needs, for targets in doubt and lost for so many frames.
 
         One that leapt or vanished at a stroke is likely to be near, or to be back. One that faded has more
         often left, and what resembles it is then somebody else.
         """
-        return min(self.outlast, self.jump) if missing in (0, doubted) else self.jump
+        return torch.where((missing == 0) | (missing == doubted), min(self.outlast, self.jump), self.jump)
 
     def forward(self, state: TrackState, assessment: Assessment, cut: Tensor, rivalled: Tensor) -> Standing:
         """From a frame's `assessment`, whether it is a `cut` [B], and which targets have look-alikes [B]."""

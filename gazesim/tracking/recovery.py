@@ -1,33 +1,40 @@
 """Re-detection: the periphery sweeps the frame, and the tracker takes a trial step at the best places."""
 
-import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gazesim.data.frames import Frames
-from gazesim.geometry import (
-    POSE_SIZE,
-    cell_centres,
-    cell_grid,
-    containment,
-    iou,
-    to_boxes,
-    to_frame,
-    to_poses,
-)
-from gazesim.records import put_rows, take_rows
+from gazesim.geometry import POSE_SIZE, containment, iou, to_boxes, to_poses
+from gazesim.lowlevel import batch_size, block_size
+from gazesim.records import choose, leaves, pick, put_rows, take_rows
 from gazesim.settings import Part, setting
 from gazesim.tracking.noise import Noise
 from gazesim.tracking.state import TrackState
 
 if TYPE_CHECKING:
-    from gazesim.tracking.engine import Engine
+    from gazesim.tracking.engine import Engine, Runner
+
+
+class Search(NamedTuple):
+    """What S targets are due on this frame. All are [S]."""
+
+    rows: Tensor
+    windows: Tensor  # how many its sweep has
+    sweep: Tensor  # how many such sweeps came before, which decides the part of a large frame that is next
+    afresh: Tensor  # whether it uses the first frame's template
+
+
+class Places(NamedTuple):
+    """Up to M places for each of S targets."""
+
+    poses: Tensor  # [S, M, 5]
+    real: Tensor  # [S, M]: false for padding
 
 
 class Recovery(Part):
-    """Searches the whole frame for each target that is lost or in doubt."""
+    """Searches the whole frame for the targets that are lost or in doubt, all in one batch."""
 
     every: int = setting(3, "Frames between searches for a lost target, after one on each of as many.", 1)
     below: float = setting(0.05, "A target that is not lost is sought far away below this confidence.", 0, 1)
@@ -45,100 +52,115 @@ class Recovery(Part):
     taken: float = setting(0.5, "A place is taken if this much of it or of a track lies in the other.", 0, 1)
 
     def forward(
-        self, engine: "Engine", state: TrackState, frames: Frames, noise: Noise, rivalled: Tensor
+        self, run: "Runner", state: TrackState, frames: Frames, noise: Noise, rivalled: Tensor
     ) -> TrackState:
         """`state`, with each such target moved to where it is recognised, if anywhere.
 
         One that has look-alikes (`rivalled` [B]) would be recognised in any of them, so it waits until lost.
         """
-        if not engine.loss.lose:
+        if not run.engine.loss.lose or not state.doubted.any():
             return state
-        for row in (state.active * state.doubted * (state.lost | ~rivalled)).nonzero():
-            doubted, missing = int(state.doubted[row]), int(state.missing[row])
-            if doubted <= self.every:
-                seeker = take_rows(state, row)
-                poses = self._sweep(engine, seeker, frames.take(row), 0, self.nearby)
-            else:
-                period = self.every * (1 if 0 < missing <= self.patience else self.slowdown)
-                attempt, wait = divmod(doubted - 2 * self.every, period)
-                if wait or (not missing and state.confidence[row] >= self.below):
-                    continue
-                seeker = take_rows(state, row)
-                firsts, phase = divmod(attempt, self.first_every)
-                sweep = attempt - firsts
-                if phase == self.first_every - 1:
-                    # Learning may have carried the template onto whatever hid the target. The first is clean.
-                    pose = to_poses(seeker.first_box)
-                    pose[:, :2] = seeker.estimate[:, :2]
-                    template = engine.appearance.rolled_back(seeker.template, seeker.first_template)
-                    seeker, sweep = engine.placed(seeker._replace(template=template), pose), firsts
-                poses = self._sweep(engine, seeker, frames.take(row), sweep, self.windows)
-            state = self._try(engine, state, seeker, row, poses, frames, noise)
+        due = self._due(state, rivalled)
+        held = sum(own[0].nbytes for own in leaves(state.template))
+        size = batch_size(held * 3 * self.candidates, due.rows.device)
+        for start in range(0, len(due.rows), size):
+            search = take_rows(due, slice(start, start + size))
+            seekers = self._seekers(run.engine, take_rows(state, search.rows), search.afresh)
+            if places := self._sweep(run, seekers, frames.take(search.rows), search):
+                state = self._try(run, state, seekers, search.rows, places, frames, noise)
         return state
 
-    def _sweep(
-        self, engine: "Engine", state: TrackState, frames: Frames, attempt: int, windows: int
-    ) -> Tensor:
-        """The poses [M, 5] that the periphery likes best for one target, best first, no two in one place."""
-        pose = state.estimate[:, :POSE_SIZE]
-        nearby = engine.appearance.survey(state.template, frames, pose)
-        if nearby is None:
-            return pose[:0]
-        size = frames.size[0]
-        counts = (
-            (size / (self.spacing * to_boxes(nearby.log_likelihood.region)[0, 2:])).ceil().long().tolist()
-        )
-        centres = (
-            (torch.cartesian_prod(*(cell_centres(count, pose.device) for count in counts)) + 1) * size / 2
-        )
-        centres = centres[(centres - pose[:, :2]).norm(dim=-1).argsort(stable=True)]
-        centres = centres.split(windows)[attempt % math.ceil(len(centres) / windows)]
+    def _due(self, state: TrackState, rivalled: Tensor) -> Search:
+        doubted, lost = state.doubted, state.lost
+        early = doubted <= self.every
+        period = self.every * torch.where(lost & (state.missing <= self.patience), 1, self.slowdown)
+        attempt, wait = (doubted - 2 * self.every) // period, (doubted - 2 * self.every) % period
+        later = ~early & (wait == 0) & (lost | (state.confidence < self.below))
+        rows = (state.active & (doubted > 0) & (lost | ~rivalled) & (early | later)).nonzero()[:, 0]
+        firsts, afresh = attempt // self.first_every, later & ((attempt + 1) % self.first_every == 0)
+        sweep = torch.where(afresh, firsts, attempt - firsts) * later
+        return Search(rows, *take_rows((torch.where(early, self.nearby, self.windows), sweep, afresh), rows))
 
-        poses = torch.cat([centres, pose[:, 2:].expand(len(centres), -1)], -1)
-        copies = torch.zeros_like(centres[:, 0], dtype=torch.long)
-        survey = engine.appearance.survey(take_rows(state.template, copies), frames.take(copies), poses)
-        assert survey is not None
-        values, region = survey.log_likelihood
-        scores, cells = values.flatten(1).max(-1)
-        poses[:, :2] = to_frame(cell_grid(values.shape[-1], pose.device)[cells, None], region)[:, 0]
-        poses = poses[scores.argsort(descending=True, stable=True)]
+    def _seekers(self, engine: "Engine", state: TrackState, afresh: Tensor) -> TrackState:
+        """Learning may have carried a template onto whatever hid the target. The first one is clean."""
+        if not afresh.any():
+            return state
+        pose = torch.cat([state.estimate[:, :2], to_poses(state.first_box)[:, 2:]], -1)
+        template = engine.appearance.rolled_back(state.template, state.first_template)
+        return choose(afresh, engine.placed(state._replace(template=template), pose), state)
+
+    def _sweep(self, run: "Runner", state: TrackState, frames: Frames, search: Search) -> Places | None:
+        """The places that the periphery likes best, best first, no two in one spot."""
+        pose, template = state.estimate[:, :POSE_SIZE], run.engine.appearance.surveyed(state.template)
+        if not (nearby := run.scan(template, frames, pose)):
+            return None
+        poses, real = self._windows(pose, to_boxes(nearby.region)[:, 2:], frames.size, search)
+        scores = torch.full_like(poses[..., 0], -torch.inf)
+        held = sum(own[0].nbytes for own in leaves(template))
+        for pairs in real.nonzero().split(block_size(held, pose.device)):
+            seeker, _ = at = pairs.unbind(1)
+            peaks = run.scan(take_rows(template, seeker), frames.take(seeker), poses[at])
+            scores[at], poses[at] = peaks.score, peaks.pose
+        order = scores.argsort(descending=True, stable=True)
+        poses = poses.take_along_dim(order[..., None], 1)
         boxes = to_boxes(poses)
-        return poses[~(iou(boxes[:, None], boxes) > self.distinct).tril(-1).any(-1)]
+        repeated = (iou(boxes[:, :, None], boxes[:, None]) > self.distinct).tril(-1).any(-1)
+        return Places(poses, real.gather(1, order) & ~repeated)
+
+    def _windows(self, pose: Tensor, extent: Tensor, frame_sizes: Tensor, search: Search) -> Places:
+        """The next windows, `extent` [S, 2] large, of those that tile each frame, nearest to `pose` first."""
+        counts = (frame_sizes / (self.spacing * extent)).ceil().long()
+        total, down = counts.prod(-1, keepdim=True), counts[:, 1:]
+        numbers = torch.arange(int(total.max()), device=pose.device)
+        centres = (torch.stack([numbers // down, numbers % down], -1) + 0.5) * (frame_sizes / counts)[:, None]
+        distance = (centres - pose[:, None, :2]).norm(dim=-1).masked_fill(numbers >= total, torch.inf)
+        windows, within = search.windows[:, None], numbers[: max(self.windows, self.nearby)]
+        ranks = search.sweep[:, None] % -(-total // windows) * windows + within
+        chosen = distance.argsort(stable=True).gather(1, ranks.minimum(total - 1))
+        centres = centres.take_along_dim(chosen[..., None], 1)
+        poses = torch.cat([centres, pose[:, None, 2:].expand(-1, len(within), -1)], -1)
+        return Places(poses, (within < windows) & (ranks < total))
 
     def _try(
         self,
-        engine: "Engine",
+        run: "Runner",
         state: TrackState,
-        seeker: TrackState,
-        row: Tensor,
-        poses: Tensor,
+        seekers: TrackState,
+        rows: Tensor,
+        places: Places,
         frames: Frames,
         noise: Noise,
     ) -> TrackState:
-        """Put the target `seeker` in `row` [1] of `state`, if it is recognised at one of `poses` [M, 5]."""
-        others = state.box[state.followed & (frames.start == frames.start[row])]
+        """Put in `rows` [S] of `state` those `seekers` that are recognised at one of their `places`."""
+        engine, same_video = run.engine, frames.start[rows, None] == frames.start
+        others = (state.followed & same_video)[:, None]
 
         def is_free(poses: Tensor) -> Tensor:
-            return (containment(to_boxes(poses)[:, None], others) <= self.taken).all(-1)
+            return ~((containment(to_boxes(poses)[:, :, None], state.box) > self.taken) & others).any(-1)
 
-        poses = poses[is_free(poses)][: self.candidates]
-        if not len(poses):
-            return state
-        scales = poses.new_tensor([[0, 0, side, side, 0] for side in (0, -1, 1)]) * self.scale_step
-        poses = (poses[:, None] + scales).flatten(0, 1)
-        needed = engine.loss.bar(int(state.doubted[row]), int(state.missing[row]))
+        free = places.real & is_free(places.poses)
+        order = (~free).byte().argsort(stable=True)[:, : self.candidates]
+        scales = places.poses.new_tensor([[0, 0, side, side, 0] for side in (0, -1, 1)]) * self.scale_step
+        poses = (places.poses.take_along_dim(order[..., None], 1)[:, :, None] + scales).flatten(1, 2)
+        open_ = free.gather(1, order).repeat_interleave(len(scales), 1)
+        doubted, lean = state.doubted[rows], seekers._replace(first_template=None)
+        needed, recognition = engine.loss.bar(doubted, state.missing[rows]), torch.zeros_like(poses[..., 0])
         for _ in range(self.trials):
-            copies = row.expand(len(poses))
-            trial = engine.placed(take_rows(seeker, torch.zeros_like(copies)), poses)
-            _, info = engine.step(trial, frames.take(copies), take_rows(noise, copies))
-            recognition = info.recognition * is_free(info.pose)
-            confidence, best = recognition.max(0, keepdim=True)
-            poses = info.pose[recognition >= self.promising]
-            if confidence >= needed or not len(poses):
+            seeker, _ = at = open_.nonzero().unbind(1)
+            if not len(seeker):
                 break
-        if confidence < needed:
+            trial = engine.placed(take_rows(lean, seeker), poses[at])
+            _, info = run.step(trial, frames.take(rows[seeker]), take_rows(noise, rows[seeker]))
+            recognition[at], poses[at] = info.recognition, info.pose
+            recognition *= is_free(poses)
+            open_ &= (recognition >= self.promising) & (recognition.amax(1) < needed)[:, None]
+
+        confidence, best = recognition.max(1)
+        pose, sure = pick(poses, best), confidence >= needed
+        # Of two that are found in one place, the first has it.
+        shared = (containment(to_boxes(pose)[:, None], to_boxes(pose)) > self.taken) & same_video[:, rows]
+        if not len(kept := (sure & ~(shared & sure).tril(-1).any(-1)).nonzero()[:, 0]):
             return state
-        pose, doubted = info.pose[best], state.doubted[row]
-        velocity = (pose[:, :2] - state.last_sure[row]) / doubted if doubted <= self.every else None
-        found = engine.placed(seeker, pose, velocity)
-        return put_rows(state, row, found._replace(confidence=confidence, found=found.active))
+        velocity = (pose[:, :2] - state.last_sure[rows]) * ((doubted <= self.every) / doubted)[:, None]
+        found = engine.placed(seekers, pose, velocity)._replace(confidence=confidence, found=seekers.active)
+        return put_rows(state, rows[kept], take_rows(found, kept))

@@ -33,7 +33,7 @@ class Stillness(Part):
     ) -> tuple[Tensor, Tensor]:
         """Which targets [B] are still, and the new `anchor`. The pairs hold the last answer and the new."""
         twice = Frames(frames.pixels, frames.start.repeat(2), frames.size.repeat(2, 1))
-        there, here = self.init(twice, torch.cat(boxes)).chunk(2)
+        there, here = self.init(twice, torch.cat(boxes)).unflatten(0, (2, -1))
         change, contrast = torch.stack([there - anchor, anchor]).square().mean(-1)
         near = (poses[1][:, :2] - poses[0][:, :2]).norm(dim=-1) < self.reach * box_size(poses[0])
         still = near & (change < (self.share**2 * contrast).clamp(max=self.noise**2))

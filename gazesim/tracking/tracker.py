@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from gazesim.appearance.base import AppearanceModel
-from gazesim.data.frames import Frames, as_frame, as_picture
-from gazesim.data.levels import Levels, is_deep
+from gazesim.data.frames import Frames
+from gazesim.data.levels import Levels
 from gazesim.devices import in_float32, resolve_device
 from gazesim.errors import InputError
 from gazesim.filtering import ParticleFilter
@@ -18,9 +18,10 @@ from gazesim.gaze.base import GazePolicy
 from gazesim.geometry import POSE_SIZE, as_boxes, check_boxes
 from gazesim.records import flatten, map_tensors, put_rows, take_rows, unflatten
 from gazesim.settings import CLASS, Changes, describe, revise
-from gazesim.tracking.detections import Detected
+from gazesim.tracking.detections import Detected, Ledger
 from gazesim.tracking.engine import Engine, StepInfo
-from gazesim.tracking.execution import Blocks, Replay, Step
+from gazesim.tracking.execution import Execution, Inputs
+from gazesim.tracking.intake import Intake
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import NoiseSource
 from gazesim.tracking.presets import preset_engine
@@ -41,16 +42,19 @@ class Tracker:
     """Follows targets through frames: call `init` on the first and `update` on each one after.
 
     A frame is an array, a tensor or a PIL image, or `Frames` for a different video per target. Every field of
-    `Engine` is an argument: a part, a value, or a mapping of changes to the part that `preset` has. On CUDA,
-    `replay` runs the step as a captured graph. `info` is what the latest step found. Counts of over 8
-    bits are scaled between `levels`, black and white, which by default follow from the first frame.
+    `Engine` is an argument: a part, a value, or a mapping of changes to the part that `preset` has. `compile`
+    builds the step with torch's compiler, once for these settings. On CUDA the step is replayed as a captured
+    graph, unless `replay` is false. `info` is what the latest step found. Counts of over 8 bits are scaled
+    between `levels`, black and white, which by default follow from the first frame.
     """
 
     device: torch.device
+    compile: bool
     replay: bool
     frame: int  # the latest one's number
     _started: int
-    _given_levels: Levels | None
+    _intake: Intake
+    _ledger: Ledger
 
     def __init__(
         self,
@@ -62,7 +66,8 @@ class Tracker:
         filter: ParticleFilter | Changes | None = None,
         policy: GazePolicy | Changes | None = None,
         loss: LossRule | Changes | None = None,
-        replay: bool = False,
+        compile: bool = False,
+        replay: bool | None = None,
         levels: tuple[float, float] | None = None,
         **settings: Any,
     ) -> None:
@@ -71,14 +76,16 @@ class Tracker:
             raise InputError(f"The seed must be a whole number, not {seed!r}.")
         given = {"appearance": appearance, "filter": filter, "policy": policy, "loss": loss, **settings}
         changes = {name: value for name, value in given.items() if value is not None}
-        self.device, self.replay = resolve_device(device), replay
+        self.device, self.compile = resolve_device(device), compile
+        self.replay = self.device.type == "cuda" if replay is None else replay
+        if not isinstance(compile, bool) or not isinstance(self.replay, bool):
+            raise InputError(f"compile and replay are true or false, not {compile!r} and {replay!r}.")
         if replay and self.device.type != "cuda":
             raise InputError("replay captures a CUDA graph, so it needs device=cuda.")
         self._use(preset, revise(preset_engine(preset), changes), int(seed))
         if levels is not None and not (len(levels) == 2 and levels[0] < levels[1]):
             raise InputError(f"levels are the counts of black and of white, in that order, not {levels!r}.")
-        self._given_levels = None if levels is None else Levels(*map(float, levels))
-        self._levels: Levels | None = self._given_levels
+        self._intake, self._ledger = Intake(None if levels is None else Levels(*map(float, levels))), Ledger()
         self.frame = 0
         self.info: StepInfo | None = None
         self._state: TrackState | None = None
@@ -87,10 +94,6 @@ class Tracker:
         # Each slot's number for drawing noise, and the numbers given out so far.
         self._targets: list[int] = []
         self._started = 0
-        self._shape: list[int] | None = None
-        # By number, the frame since which the detector has missed a target.
-        self._missed: dict[int, int] = {}
-        self._seen: dict[int, Sighting] = {}
 
     @classmethod
     def preset(cls, name: str, **options: Any) -> "Tracker":
@@ -114,9 +117,10 @@ class Tracker:
         """The latest answer, as copies that the caller may change."""
         state = self.state
         centres, lost = state.belief.particles[..., :2], state.lost
-        if self._missed:
-            limit = self.frame - self.engine.matcher.shown_for
-            lost = lost | lost.new_tensor([self._missed.get(own, limit) < limit for own in self._targets])
+        if self._ledger.missed:
+            lost = lost | lost.new_tensor(
+                self._ledger.unseen(self._targets, self.frame, self.engine.matcher.shown_for + 1)
+            )
         result = TrackResult(
             state.box,
             state.confidence * state.identity,
@@ -135,14 +139,9 @@ class Tracker:
     @in_float32
     def init(self, frame: Any, boxes: Any) -> TrackResult:
         """Start afresh, with one box or [B, 4] of them."""
-        levels = self._given_levels
-        if not isinstance(frame, Frames):
-            picture = as_picture(frame)
-            levels = levels or (Levels.of([picture]) if is_deep(picture) else None)
-            frame = as_frame(picture, levels)
-        self._state, self._shape, self._lacking = self._start(frame, as_boxes(boxes)), None, set()
-        self._levels, self._missed, self._seen = levels, {}, {}
-        self._same_size(frame)
+        intake = Intake(self._intake.given)
+        self._state = self._start(frame if isinstance(frame, Frames) else intake(frame), as_boxes(boxes))
+        self._intake, self._ledger, self._lacking = intake, Ledger(), set()
         self._started = len(self._state.box)
         self._targets, self.frame = list(range(self._started)), 0
         return self.result
@@ -160,10 +159,11 @@ class Tracker:
             raise InputError("Detections go with one frame for all targets, and not with Frames.")
         if found is not None and self._state is None:
             self.init(frame, [])
+            frame = self._read(frame)
         else:
-            self._advance(frame)
+            self._advance(self.state, frame := self._read(frame))
         if found is not None:
-            self._associate(self._pixels(frame), found)
+            self._associate(frame, found)
         return self.result
 
     @in_float32
@@ -176,7 +176,7 @@ class Tracker:
         extra = len(boxes) - len(free)
         slots = free + list(range(len(self._targets), len(self._targets) + extra))
         self._check_count(len(self._targets) + extra)
-        fresh = self._start(frame, boxes)
+        fresh = self._start(self._read(frame), boxes)
         grown = map_tensors(lambda old, new: torch.cat([old, new[:extra]]), state, fresh)
         self._state = put_rows(grown, torch.tensor(slots, dtype=torch.long, device=self.device), fresh)
         self._targets += [0] * extra
@@ -191,9 +191,9 @@ class Tracker:
         rows, boxes = self._rows(slots), as_boxes(boxes)
         if len(rows) != len(boxes):
             raise InputError(f"There are {len(rows)} slots to correct and {len(boxes)} boxes.")
-        self._state = put_rows(self.state, rows, self._start(frame, boxes))
+        self._state = put_rows(self.state, rows, self._start(self._read(frame), boxes))
         for row in rows.tolist():
-            self._seen.pop(self._targets[row], None)
+            self._ledger.seen.pop(self._targets[row], None)
 
     def remove(self, slots: Slots) -> None:
         """Stop following the targets in `slots`. The other targets keep their slots."""
@@ -214,8 +214,8 @@ class Tracker:
     def save(self, path: str | Path, extra: Any = None) -> None:
         """Store the running state, its settings and weights, and the JSON value `extra`, in one file."""
         notes = {"frame": self.frame, "targets": self._targets, "started": self._started, "extra": extra}
-        notes |= {"seed": self._noise.seed, "shape": self._shape, "lacking": sorted(self._lacking)}
-        notes |= {"levels": self._levels, "missed": [*self._missed.items()], "seen": [*self._seen.items()]}
+        notes |= {"seed": self._noise.seed, "shape": self._intake.size, "lacking": sorted(self._lacking)}
+        notes |= {"levels": self._intake.levels, **self._ledger.notes()}
         save_state(path, self._preset, self.engine, self.state, notes)
 
     @in_float32
@@ -236,60 +236,55 @@ class Tracker:
         self._state = unflatten(one, whole)
         self._lacking = like.keys() - tensors.keys() | set(notes.get("lacking", ()))
         self.frame, self._targets, self._started = notes["frame"], notes["targets"], notes["started"]
-        self._shape, self._missed = notes["shape"], dict(notes.get("missed", ()))
-        self._seen = {number: Sighting(*own) for number, own in notes.get("seen", ())}
-        self._levels = Levels(*notes["levels"]) if notes.get("levels") else self._given_levels
+        levels = Levels(*notes["levels"]) if notes.get("levels") else None
+        self._intake, self._ledger = Intake(self._intake.given, levels, notes["shape"]), Ledger.of(notes)
         return notes["extra"]
 
-    def _advance(self, frame: Any) -> None:
-        state, frames = self.state, self._frames(self._same_size(frame), len(self._targets))
-        engine, number = self.engine, self.frame + 1
+    def _advance(self, state: TrackState, frame: Tensor | Frames) -> None:
+        engine, frames, number = self.engine, self._frames(frame, len(self._targets)), self.frame + 1
         if self._targets:
             with torch.inference_mode():
                 state = self._completed(state, frames)
                 state = state._replace(policy=engine.policy.maintain(state.policy, number))
                 noise, rivals = self._noise.draw(self._targets, number), engine.rivals(state, frames)
+                self._execution.prepare(Inputs(state, frames, noise, rivals))
                 step = self.steps["glance" if self.frame % engine.fixate_every else "step"]
                 state, self.info = step(state, frames, noise, rivals)
-                state = engine.maintain(state, frames, noise, rivals, number)
+                state = engine.maintain(self._execution, state, frames, noise, rivals, number)
         self._state, self.frame, self._lacking = state, number, set()
 
     def _associate(self, pixels: Tensor, found: Detected) -> None:
-        state, matcher = self.state, self.engine.matcher
-        found = found.within(torch.tensor(pixels.shape[1::-1]))
+        state, matcher, ledger = self.state, self.engine.matcher, self._ledger
+        found, active = found.within(torch.tensor(pixels.shape[1::-1])), state.active.cpu()
         looks = colours(self._frames(pixels, len(found.boxes)), found.boxes.to(self.device))
-        seen = [self._seen.get(own) for own in self._targets]
+        seen = [ledger.seen.get(own) for own in self._targets]
         affinity = matcher.affinity(state.box.cpu(), seen, self.frame, found.boxes, looks)
-        rows, columns, new = matcher(affinity * state.active.cpu()[:, None], found)
-        missed = state.active.cpu().index_fill(0, rows, False).nonzero()[:, 0].tolist()
-        self._missed = {
-            self._targets[row]: self._missed.get(self._targets[row], self.frame) for row in missed
-        }
+        rows, columns, new = matcher(affinity * active[:, None], found)
+        missed = [self._targets[row] for row in active.index_fill(0, rows, False).nonzero()[:, 0]]
         if len(rows := rows.to(self.device)):
             with torch.no_grad():
                 frames, boxes = self._frames(pixels, len(rows)), found.boxes[columns].to(self.device)
-                self._state = put_rows(
-                    state, rows, self.engine.confirmed(take_rows(state, rows), frames, boxes)
-                )
+                confirmed = self.engine.confirmed(take_rows(state, rows), frames, boxes)
+                self._state = put_rows(state, rows, confirmed)
+        ledger.miss(missed, self.frame)
         self.remove(
-            [row for row in missed if self.frame - self._missed[self._targets[row]] >= matcher.patience]
+            torch.tensor(ledger.unseen(self._targets, self.frame, matcher.patience), dtype=torch.bool)
         )
         slots = rows.tolist() + (self.add(pixels, found.boxes[new]) if len(new) else [])
-        for slot, column in zip(slots, torch.cat([columns, new]), strict=True):
-            now = Sighting(self.frame, found.boxes[column].tolist(), [0.0, 0.0], looks[column].tolist())
-            before = self._seen.get(self._targets[slot])
-            self._seen[self._targets[slot]] = before.then(now, matcher.memory) if before else now
-        self._seen = {own: self._seen[own] for own in self._targets if own in self._seen}
+        shown = {
+            self._targets[slot]: Sighting(
+                self.frame, found.boxes[at].tolist(), [0.0, 0.0], looks[at].tolist()
+            )
+            for slot, at in zip(slots, torch.cat([columns, new]), strict=True)
+        }
+        ledger.show(shown, matcher.memory)
 
     @in_float32
     def _use(self, preset: str, engine: Engine, seed: int) -> None:
         self._preset, self.engine = preset, engine.to(self.device)
         self._noise = NoiseSource(seed, engine.filter, self.device)
-        self.steps: dict[str, Step] = {"step": engine.step, "glance": engine.glance}
-        if self.replay or self.device.type == "cpu":
-            self.steps = {
-                kind: (Replay if self.replay else Blocks)(step) for kind, step in self.steps.items()
-            }
+        self._execution = Execution(engine, self.device, self.compile, self.replay)
+        self.steps = self._execution.moves
 
     def _completed(self, state: TrackState, frames: Frames) -> TrackState:
         if not self._lacking:
@@ -297,10 +292,10 @@ class Tracker:
         fresh = flatten(self.engine.init(frames, state.box))
         return unflatten(state, flatten(state) | {name: fresh[name] for name in self._lacking})
 
-    def _start(self, frame: Any, boxes: Tensor) -> TrackState:
+    def _start(self, frame: Tensor | Frames, boxes: Tensor) -> TrackState:
         self._check_count(len(boxes))
         if not len(boxes):
-            return take_rows(self._start(torch.zeros(8, 8).byte(), as_boxes([0, 0, 8, 8])), slice(0))
+            return take_rows(self._start(torch.zeros(8, 8, 3).byte(), as_boxes([0, 0, 8, 8])), slice(0))
         frames = self._frames(frame, len(boxes))
         check_boxes(boxes, frames.size)
         with torch.no_grad():
@@ -313,32 +308,12 @@ class Tracker:
                 f"{targets} targets are too many: the limit is {most} with {particles} particles."
             )
 
-    def _same_size(self, frame: Any) -> Tensor | Frames:
-        """The frame, checked against the first one: boxes in one size would be silently wrong in another."""
-        if isinstance(frame, Frames):
-            return frame
-        pixels = self._pixels(frame)
-        shape = [pixels.shape[1], pixels.shape[0]]
-        self._shape = self._shape or shape
-        if shape != self._shape:
-            raise InputError(
-                "This frame is {}x{}, but the first was {}x{}: resize it, or call init again.".format(
-                    *shape, *self._shape
-                )
-            )
-        return pixels
+    def _read(self, frame: Any) -> Tensor | Frames:
+        return frame if isinstance(frame, Frames) else self._intake(frame)
 
-    def _pixels(self, frame: Any) -> Tensor:
-        picture = as_picture(frame)
-        if picture.dtype != torch.uint8:
-            self._levels = self._levels or (Levels.of([picture]) if is_deep(picture) else None)
-            if self._levels and not self._given_levels:
-                self._levels.check(picture)
-        return as_frame(picture, self._levels)
-
-    def _frames(self, frame: Any, batch: int) -> Frames:
+    def _frames(self, frame: Tensor | Frames, batch: int) -> Frames:
         if not isinstance(frame, Frames):
-            return Frames.shared(self._pixels(frame).to(self.device), batch)
+            return Frames.shared(frame.to(self.device), batch)
         if len(frame.start) != batch:
             raise InputError(f"There are {len(frame.start)} frames for {batch} targets.")
         return map_tensors(lambda tensor: tensor.to(self.device), frame)

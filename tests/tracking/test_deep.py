@@ -78,10 +78,16 @@ def test_a_gaze_zooms_from_close_to_the_whole_frame_and_moves_along_the_path():
     assert float(windows[1, 0] - windows[3, 0]) == pytest.approx(10, abs=0.01)
 
 
+def test_a_search_widens_to_the_whole_frame_and_starts_again():
+    box, size = torch.tensor([[300.0, 160, 40, 40]] * 5), torch.tensor([[640, 360]] * 5)
+    widths = to_boxes(Windows(widening=1.5).searching(torch.arange(5), box, size))[:, 2]
+    assert widths.tolist() == pytest.approx([112, 168, 252, 640, 112], abs=0.01)
+
+
 def test_looks_stay_within_the_budget_and_go_where_the_need_is():
     need, saved, looks = torch.zeros(2), torch.zeros(2), torch.zeros(2)
     for _ in range(200):
-        need = need + torch.tensor([0.05, 0.6])
+        need = need + torch.tensor([0.02, 0.6])
         chosen, saved = Scheduler()(need, saved + 0.2, torch.ones(2, 2, dtype=torch.bool), 1)
         need, looks = need * ~chosen, looks + chosen
     assert 70 <= looks.sum() <= 80 and looks[1] > 4 * looks[0] > 0

@@ -46,7 +46,7 @@ def test_a_saved_state_remembers_its_sightings(tmp_path):
     second.load(tmp_path / "state")
     for tracker in (first, second):
         tracker.update(FRAMES[3], SCENE.boxes[3])
-    assert len(first._seen) == 2 and first._seen == second._seen
+    assert len(first._ledger.seen) == 2 and first._ledger == second._ledger
 
 
 def test_corners_a_torchvision_result_and_no_detections():

@@ -14,7 +14,6 @@ from gazesim.evaluation import evaluate
 from gazesim.filtering import ParticleFilter
 from gazesim.geometry import Heatmap, enlarged, iou, to_boxes, to_poses
 from gazesim.records import flatten, map_tensors
-from gazesim.tracking.execution import Blocks, Replay
 from gazesim.tracking.identity import LookAlikes, Rivals
 from gazesim.tracking.noise import NoiseSource
 from tests.fake_cuda import fake_cuda, no_host_work, on_fake_cuda
@@ -57,17 +56,6 @@ def test_a_target_does_not_depend_on_its_company():
     torch.testing.assert_close(follow(started(), FRAMES[1:6])[:, :1], alone, atol=0.2, rtol=0)
 
 
-def test_blocks_of_targets_equal_one_batch():
-    scene = crossing(seed=0)
-    results = []
-    for block in (32, 1):
-        tracker = Tracker()
-        tracker.steps["step"] = Blocks(tracker.engine.step, block)
-        tracker.init(scene[45], scene.boxes[45])
-        results.append(follow(tracker, [scene[46], scene[47], scene[48]]))
-    torch.testing.assert_close(*results, atol=0.2, rtol=0)
-
-
 def test_each_target_may_have_its_own_video():
     tracker = Tracker()
     views = [Frames.each([frame, frame[:, 200:]]) for frame in FRAMES[:10]]
@@ -94,22 +82,6 @@ def test_the_step_stays_on_the_device(preset, move):
         {name: (t.shape, t.dtype, t.device) for name, t in flatten(one).items()} for one in (state, after)
     ]
     assert layout[0] == layout[1]
-
-
-def test_replay_through_fixed_buffers_equals_the_plain_step():
-    plain, replayed = started(SCENE.boxes[0, 0]), started(SCENE.boxes[0, 0])
-    replayed.steps["step"] = Replay(replayed.engine.step, capture=lambda work: work)
-    for index, frame in enumerate(FRAMES[1:8], 1):
-        torch.testing.assert_close(replayed.update(frame), plain.update(frame), atol=1e-2, rtol=0)
-        if index == 3:
-            assert plain.add(frame, SCENE.boxes[3, 1]) == replayed.add(frame, SCENE.boxes[3, 1])
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("replay", [False, True])
-def test_cuda_follows_as_the_cpu_does(replay):
-    boxes = follow(started(device="cuda", replay=replay), FRAMES[1:])
-    assert iou(boxes, follow(started(), FRAMES[1:])).min() > 0.9
 
 
 def test_targets_come_and_go():

@@ -17,7 +17,7 @@ from gazesim.files.store import replacing
 # MPEG's clock, which every common frame rate divides.
 TIME_BASE = Fraction(1, 90_000)
 # A video for checking boxes on must be quick to write more than small.
-ENCODER_OPTIONS = {"preset": "superfast", "crf": "21"}
+ENCODER_OPTIONS = {"preset": "ultrafast", "crf": "22", "x264-params": "cabac=1:deblock=1"}
 # FFmpeg's codes for BT.601 and for limited range, which are what its conversion from RGB produces.
 BT601, LIMITED_RANGE = 6, 1
 SOUND_RATE = 48_000

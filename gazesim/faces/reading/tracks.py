@@ -132,7 +132,7 @@ class FaceTracker:
         self._scene, cut = _watch(self._cuts, self._scene, pixels, _whole(pixels))
         changed = self._carry(pixels, time - self._time, cut)
         self._time = time
-        earlier, disturbed = self._tracks.number[changed], bool(cut | changed.any())
+        earlier, disturbed = self._tracks.number.where(changed, -1), bool(cut | changed.any())
 
         sightings, picture = Sightings.of(self._tracks.number[:0], self._nobody), pixels
         search = disturbed or time - self._searched > self.rule.search_every - TIME_SLACK
@@ -167,8 +167,7 @@ class FaceTracker:
             return cut[:0]
         tracks, abrupt = _watch(self._cuts, self._tracks, pixels, self.tracker.update(pixels).boxes)
         self._tracks = tracks._replace(unseen=tracks.unseen + elapsed)
-        self._keep(~(abrupt & cut))
-        return (abrupt | cut)[~(abrupt & cut)]
+        return (abrupt | cut)[self._keep(~(abrupt & cut))]
 
     def _as_shown(self, pixels: Tensor) -> Tensor:
         if self._square:
@@ -241,11 +240,13 @@ class FaceTracker:
         numbers = self._started + torch.arange(len(boxes), device=self.device)
         return _Tracks(numbers, zeros, zeros, boxes, _thumbnails(self._cuts, pixels, boxes), zeros, zeros)
 
-    def _keep(self, kept: Tensor) -> None:
-        if not kept.all():
-            self._tracks = take_rows(self._tracks, kept)
-            if kept.any():
-                self.tracker.keep(kept.nonzero()[:, 0])
+    def _keep(self, kept: Tensor) -> Tensor:
+        """Drop the tracks that are not `kept` [B], and return the rows of the others."""
+        if len(rows := kept.nonzero()[:, 0]) < len(kept):
+            self._tracks = take_rows(self._tracks, rows)
+            if len(rows):
+                self.tracker.keep(rows)
+        return rows
 
     def _just_seen(self) -> Tensor:
         """Which tracks [B] the latest look confirmed."""
