@@ -69,10 +69,11 @@ class RewardProcess(nn.Module):
         for step in range(steps + 1):
             with torch.set_grad_enabled(step < steps):
                 density = Posterior(self, memory, point).log_density()
+                total = density.sum()
             value = density.detach().float().unsqueeze(1)
             best, highest = torch.where(value > highest, point.detach().float(), best), value.fmax(highest)
             if step < steps:
-                optimiser.descend(-torch.autograd.grad(density, point, torch.ones_like(density))[0])
+                optimiser.descend(-torch.autograd.grad(total, point)[0])
                 point.detach().clamp_(*self.bounds)
         return best
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gazesim.data.frames import Frames
 from gazesim.geometry import POSE_SIZE, containment, iou, to_boxes, to_poses
@@ -45,9 +46,9 @@ class Recovery(Part):
     windows: int = setting(96, "Windows in one search. A larger frame takes several, nearest first.", 1, 4096)
     nearby: int = setting(9, "Windows in the first searches, which look for a target that leapt.", 1, 4096)
     candidates: int = setting(4, "The best places of a sweep that get a trial step.", 1, 64)
-    scale_step: float = setting(0.3, "Each is also tried this much smaller and larger, in log size.")
-    promising: float = setting(0.4, "A trial that is recognised this surely is repeated from its end,", 0, 1)
-    trials: int = setting(3, "up to this many times in all.", 1, 16)
+    promising: float = setting(0.5, "A trial that is recognised this surely is repeated from its end,", 0, 1)
+    trials: int = setting(3, "up to this many times in all,", 1, 16)
+    scale_step: float = setting(0.3, "and is also tried this much smaller and larger, in log size.")
     distinct: float = setting(0.3, "Places of a sweep that overlap by more than this are one.", 0, 1)
     taken: float = setting(0.5, "A place is taken if this much of it or of a track lies in the other.", 0, 1)
 
@@ -140,20 +141,26 @@ class Recovery(Part):
 
         free = places.real & is_free(places.poses)
         order = (~free).byte().argsort(stable=True)[:, : self.candidates]
-        scales = places.poses.new_tensor([[0, 0, side, side, 0] for side in (0, -1, 1)]) * self.scale_step
-        poses = (places.poses.take_along_dim(order[..., None], 1)[:, :, None] + scales).flatten(1, 2)
-        open_ = free.gather(1, order).repeat_interleave(len(scales), 1)
+        scales = places.poses.new_tensor([[0, 0, side, side, 0] for side in (-1, 1)]) * self.scale_step
+        poses, open_ = places.poses.take_along_dim(order[..., None], 1), free.gather(1, order)
         doubted, lean = state.doubted[rows], seekers._replace(first_template=None)
         needed, recognition = engine.loss.bar(doubted, state.missing[rows]), torch.zeros_like(poses[..., 0])
-        for _ in range(self.trials):
+        for trial in range(self.trials):
             seeker, _ = at = open_.nonzero().unbind(1)
             if not len(seeker):
                 break
-            trial = engine.placed(take_rows(lean, seeker), poses[at])
-            _, info = run.step(trial, frames.take(rows[seeker]), take_rows(noise, rows[seeker]))
+            tried = engine.placed(take_rows(lean, seeker), poses[at])
+            _, info = run.step(tried, frames.take(rows[seeker]), take_rows(noise, rows[seeker]))
             recognition[at], poses[at] = info.recognition, info.pose
             recognition *= is_free(poses)
-            open_ &= (recognition >= self.promising) & (recognition.amax(1) < needed)[:, None]
+            promising = open_ & (recognition >= self.promising)
+            open_ = promising & (recognition.amax(1) < needed)[:, None]
+            if trial == 0:
+                poses = torch.cat([poses, poses + scales[0], poses + scales[1]], 1)
+                open_, recognition = (
+                    torch.cat([open_, promising, promising], 1),
+                    pad(recognition, (0, 2 * open_.shape[1])),
+                )
 
         confidence, best = recognition.max(1)
         pose, sure = pick(poses, best), confidence >= needed

@@ -16,7 +16,7 @@ from gazesim.errors import InputError
 from gazesim.filtering import ParticleFilter
 from gazesim.gaze.base import GazePolicy
 from gazesim.geometry import POSE_SIZE, as_boxes, check_boxes
-from gazesim.records import flatten, map_tensors, put_rows, take_rows, unflatten
+from gazesim.records import flatten, leaves, map_tensors, put_rows, take_rows, unflatten, with_leaves
 from gazesim.settings import CLASS, Changes, describe, revise
 from gazesim.tracking.detections import Detected, Ledger
 from gazesim.tracking.engine import Engine, StepInfo
@@ -134,7 +134,7 @@ class Tracker:
             state.estimate[:, :POSE_SIZE],
             self.engine.masks(state),
         )
-        return map_tensors(Tensor.clone, result)
+        return with_leaves(result, map(Tensor.clone, leaves(result)))
 
     @in_float32
     def init(self, frame: Any, boxes: Any) -> TrackResult:
