@@ -82,13 +82,15 @@ class Rows:
     def weighted_sums(self, coefficients: Tensor) -> Tensor:
         """Dense, differentiable sums [B, R, D] of the unwhitened rows, for `coefficients` [B, R, N]."""
         own, shared = coefficients.to(self.own.dtype).tensor_split([self.own.shape[1]], dim=2)
-        return own @ self.own + shared @ self.shared
+        return own @ self.own + shared @ self.shared if len(self.shared) else own @ self.own
 
     def gram_times(self, coefficients: Tensor) -> Tensor:
-        """X X^T `coefficients` [B, N], in two passes over the rows."""
+        """X X^T `coefficients` [B, N], in two passes over the rows and in their precision."""
         weight = self.weighted_sums(coefficients[:, None])
-        weight = self.whitening.apply(weight) if self.whitening else weight
-        return self.scores(torch.arange(len(weight), device=weight.device), weight[:, 0].double())
+        if self.whitening:
+            weight = self.whitening.restore(self.whitening.apply(weight)[:, 0])[:, None]
+        own = weight @ self.own.mT
+        return (torch.cat([own, weight @ self.shared.T], 2) if len(self.shared) else own)[:, 0]
 
     def take(self, problems: Tensor, index: Tensor) -> Tensor:
         """A differentiable copy [A, K, D] of the rows at `index` [A, K]."""

@@ -9,7 +9,7 @@ from gazesim.svm.rows import Rows
 
 # Projected-gradient steps on all rows, and then on the support alone. By then, on problems of 430 x 128, more
 # steps cost more than they save.
-WIDE_STEPS, NARROW_STEPS = 6, 24
+WIDE_STEPS, NARROW_STEPS = 4, 30
 # Every step passes over the rows twice, so they go in blocks that the last-level cache can hold.
 CACHED_BLOCKS = 4
 # A class's mean is taken over one row in this many, which ranks as well for a fraction of a pass.
@@ -50,13 +50,20 @@ def _narrowing(
     first, last = int(problems[0]), int(problems[-1])
     # A slice copies nothing.
     rows = rows.select(slice(first, last + 1) if last - first < len(problems) else problems)
-    current, slope = _ascend(rows, labels, low, high, start, bias, WIDE_STEPS)
+    # A guess needs no more precision than the rows have. It is made feasible again at the end.
+    exact = low, high
+    labels, low, high, current = (own.to(rows.own.dtype) for own in (labels, low, high, start))
+    current, slope = _ascend(rows, labels, low, high, current, bias, WIDE_STEPS)
     nearness = (labels * slope).masked_fill(low == high, -torch.inf).masked_fill(current != 0, torch.inf)
     count = max(int((current != 0).sum(1).max()), 1)
     index = nearness.topk(count, sorted=False).indices
     near = Rows.of(rows.take(torch.arange(len(index), device=index.device), index))
     labels, low, high, current = (own.gather(1, index) for own in (labels, low, high, current))
     current, _ = _ascend(near, labels, low, high, current, bias, NARROW_STEPS)
+    least, most = (own.gather(1, index) for own in exact)
+    current = torch.where(
+        current >= high, most, torch.where(current <= low, least, current.clamp(least, most))
+    )
     return torch.zeros_like(start).scatter_(1, index, _balance(current) if bias else current)
 
 
