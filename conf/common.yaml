@@ -4,7 +4,7 @@ defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
-device: auto # cpu, cuda, cuda:N, or auto for CUDA where there is a GPU
+device: auto # cpu, cuda, cuda:N, or auto for CUDA where a GPU works
 seed: 0
 
 hydra:

@@ -80,11 +80,6 @@ def sigmoid_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     )
 
 
-def sqrt(values: Tensor) -> Tensor:
-    """`values.sqrt()`. A CPU's reciprocal root is several times faster than its root."""
-    return values.rsqrt().reciprocal_()
-
-
 def three_quarters_power(values: Tensor) -> Tensor:
     """`values ** 0.75`, for values of 0 or more."""
     inverse_root = (values + 1e-12).rsqrt_()

@@ -38,7 +38,6 @@ def test_bfloat16_is_used_only_where_it_is_known_to_be_fast(build):
 
 def test_powers(rand):
     values = rand(100) * (rand(100) > 0.2)
-    assert_close(lowlevel.sqrt(values), values.sqrt())
     assert_close(lowlevel.three_quarters_power(values), values**0.75)
 
 

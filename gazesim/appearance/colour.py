@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from gazesim.appearance.features import Cells
-from gazesim.lowlevel import sqrt
 from gazesim.settings import Part, setting
 
 
@@ -57,7 +56,7 @@ class ColourModel(Part):
 
 def overlap(first: Tensor, second: Tensor) -> Tensor:
     """The Bhattacharyya coefficient [...] of histograms [..., H]: 1 when equal, 0 when disjoint."""
-    return sqrt(first * second).sum(-1)
+    return (first * second).sqrt().sum(-1)
 
 
 def ownership(odds: Tensor, bins: Tensor, cells: Cells) -> Tensor:

@@ -20,7 +20,6 @@ from gazesim.appearance.periphery import Periphery, PeripheryTemplate
 from gazesim.appearance.rbm import PATCH_RBM, FactoredRBM
 from gazesim.data.frames import Frames
 from gazesim.geometry import Heatmap, enlarged, to_own
-from gazesim.lowlevel import sqrt
 from gazesim.records import put_rows, take_rows
 from gazesim.settings import Part, subpart, weights
 
@@ -221,7 +220,7 @@ class CorrelationModel(Part, AppearanceModel[CorrelationTemplate]):
         return self.fovea.turn(template.fovea, evidence.match.fixation)
 
     def signature(self, template: CorrelationTemplate) -> Tensor:
-        return sqrt(template.histograms[:, 0])
+        return template.histograms[:, 0].sqrt()
 
     def _see(self, frames: Frames, region: Tensor, count: int) -> tuple[Cells, Tensor]:
         cells = self.features(frames, region, count, self.filters)

@@ -58,11 +58,12 @@ class Peaks(NamedTuple):
 
 
 class Runner(Protocol):
-    """An engine with its `step` and `scan`, in whatever way they are run."""
+    """An engine with its `step`, its `scan` and its appearance model's `maintain`, however they are run."""
 
     engine: "Engine"
     step: Callable[..., tuple[TrackState, StepInfo]]
     scan: Callable[..., Any]
+    upkeep: Callable[..., Any]
 
 
 class Engine(Part):
@@ -182,9 +183,7 @@ class Engine(Part):
             state = state._replace(identity=self.look_alikes.identity(state, rivals))
         accepted = state.active & (state.doubted == 0) & ~state.crowded
         poses = state.estimate[:, :POSE_SIZE]
-        return state._replace(
-            template=self.appearance.maintain(state.template, frames, poses, accepted, frame)
-        )
+        return state._replace(template=run.upkeep(state.template, frames, poses, accepted, frame=frame))
 
     def rivals(self, state: TrackState, frames: Frames) -> Rivals | None:
         """Each target's nearest look-alikes, or None where there can be none."""

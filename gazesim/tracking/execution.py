@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -19,7 +20,7 @@ from gazesim.tracking.noise import Noise
 from gazesim.tracking.state import TrackState
 
 Step = Callable[[TrackState, Frames, Noise, Rivals | None], tuple[TrackState, StepInfo]]
-# Takes a record, `Frames` and any more records, and returns a tuple of records. All have a row a target.
+# Takes a record, `Frames` and any more records, and returns a record. All have a row a target.
 Function = Callable[..., Any]
 
 
@@ -40,13 +41,14 @@ class Execution:
         self.engine, self.device, self.compile = engine, device, compile
         self._compiled: dict[str, Function] = {}
         self._channels = 0
-        self.step, self.scan = self._lean(self._function("step")), self._function("scan")
+        self.step: Function
+        self.scan, self.step = self._function("scan"), partial(self._lean, self._function("step"))
+        self.upkeep = self._in_blocks(engine.appearance.maintain)
         self.moves: dict[str, Step] = {}
         for name in ("step", "glance"):
-            function = self._function(name)
-            self.moves[name] = self._lean(
-                Checked(function, Replay(function), "Graph replay") if replay else function
-            )
+            plain = self._function(name)
+            move = Checked(plain, Replay(plain), "Graph replay") if replay else plain
+            self.moves[name] = partial(self._lean, move)
 
     def prepare(self, inputs: Inputs) -> None:
         """Compile for such `inputs`, if that is wanted and not done, so that nothing is built in mid-run."""
@@ -71,20 +73,21 @@ class Execution:
             warnings.warn(Fallback(f"Cannot compile, so this runs uncompiled: {_cause(error)}"), stacklevel=1)
 
     def _function(self, name: str) -> Function:
-        def call(*arguments: Any) -> Any:
-            return (self._compiled.get(name) or getattr(self.engine, name))(*arguments)
+        return self._in_blocks(partial(self._call, name))
 
-        return Blocks(call) if self.device.type == "cpu" else call
+    def _in_blocks(self, function: Function) -> Function:
+        return Blocks(function) if self.device.type == "cpu" else function
 
-    def _lean(self, move: Function) -> Step:
+    def _call(self, name: str, *arguments: Any) -> Any:
+        return (self._compiled.get(name) or getattr(self.engine, name))(*arguments)
+
+    def _lean(
+        self, move: Function, state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None
+    ) -> tuple[TrackState, StepInfo]:
         """`move`, without what it would only carry along, and if compiled, with rivals of one shape."""
-
-        def call(state: TrackState, frames: Frames, noise: Noise, rivals: Rivals | None = None) -> Any:
-            rivals = padded(rivals, state, self.engine.look_alikes.neighbours) if self._compiled else rivals
-            after, info = move(_needed(state), frames, noise, rivals)
-            return after._replace(first_template=state.first_template, sight=state.sight), info
-
-        return call
+        rivals = padded(rivals, state, self.engine.look_alikes.neighbours) if self._compiled else rivals
+        after, info = move(_needed(state), frames, noise, rivals)
+        return after._replace(first_template=state.first_template, sight=state.sight), info
 
 
 def padded(rivals: Rivals | None, state: TrackState, count: int) -> Rivals:
@@ -106,12 +109,16 @@ def _cause(error: Exception) -> str:
 
 @dataclass
 class Checked:
-    """Calls `fast`, which must agree with `plain` on its first `checks` calls, or is dropped for good."""
+    """Calls `fast`, which must agree with `plain` on `checks` calls first. If it fails, it is dropped for good.
+
+    It may disagree `chances` times, when the plain answer stands: rounding can decide a tie another way.
+    """
 
     plain: Function
     fast: Function
     name: str
     checks: int = 3
+    chances: int = 1
 
     def __call__(self, *arguments: Any) -> Any:
         if self.fast is self.plain:
@@ -119,14 +126,20 @@ class Checked:
         expected = self.plain(*arguments) if self.checks else None
         try:
             answer = self.fast(*arguments)
-            if self.checks and not all(map(_agree, leaves(answer), leaves(expected))):
-                raise RuntimeError("its answer differs from the plain step's")
         except RuntimeError as error:
-            warnings.warn(Fallback(f"{self.name} is off for this run: {_cause(error)}"), stacklevel=1)
-            self.fast = self.plain
+            self._drop(_cause(error))
             return self.plain(*arguments)
-        self.checks = max(self.checks - 1, 0)
-        return answer
+        if not self.checks or all(map(_agree, leaves(answer), leaves(expected))):
+            self.checks = max(self.checks - 1, 0)
+            return answer
+        self.chances -= 1
+        if self.chances < 0:
+            self._drop("its answers differ from the plain step's")
+        return expected
+
+    def _drop(self, cause: str) -> None:
+        warnings.warn(Fallback(f"{self.name} is off for this run: {cause}"), stacklevel=1)
+        self.fast = self.plain
 
 
 def _agree(first: Tensor, second: Tensor, tolerance: float = 0.02, share: float = 0.8) -> bool:
@@ -148,17 +161,20 @@ class Blocks:
     function: Function
     size: int = 16
 
-    def __call__(self, first: Any, frames: Frames, *others: Any) -> Any:
+    def __call__(self, first: Any, frames: Frames, *others: Any, **options: Any) -> Any:
         if len(frames.start) <= 1.5 * self.size:
-            return self.function(first, frames, *others)
+            return self.function(first, frames, *others, **options)
         blocks = [slice(start, start + self.size) for start in range(0, len(frames.start), self.size)]
         parts = [(take_rows(first, rows), frames.take(rows), *take_rows(others, rows)) for rows in blocks]
-        # What the function left as it was is not copied.
-        wholes = dict(zip(map(id, leaves(parts[0][0])), leaves(first), strict=True))
-        return map_tensors(
-            lambda *pieces: wholes[id(pieces[0])] if id(pieces[0]) in wholes else torch.cat(pieces),
-            *(self.function(*part) for part in parts),
-        )
+        # What the function left as it was in every block is not copied.
+        columns = zip(*(leaves(part[0]) for part in parts), strict=True)
+        wholes = {(*map(id, pieces),): whole for pieces, whole in zip(columns, leaves(first), strict=True)}
+
+        def joined(*pieces: Tensor) -> Tensor:
+            whole = wholes.get((*map(id, pieces),))
+            return torch.cat(pieces) if whole is None else whole
+
+        return map_tensors(joined, *(self.function(*part, **options) for part in parts))
 
 
 def capture_graph(work: Callable[[], None], warm_up: int = 3) -> Callable[[], None]:

@@ -51,7 +51,10 @@ class LookAlikes(Part):
         )
         count = min(self.neighbours, len(poses) - 1)
         nearest = torch.where(possible, apart, torch.inf).topk(count, largest=False).indices
-        likeness = torch.linalg.vecdot(signatures[nearest], signatures[:, None])
+        # A few targets at a time, so that the copies stay in a CPU's cache.
+        size = 32 if poses.is_cpu else len(poses)
+        pairs = zip(nearest.split(size), signatures[:, None].split(size), strict=True)
+        likeness = torch.cat([torch.linalg.vecdot(signatures[others], own) for others, own in pairs])
         ratio = box_size(poses[nearest]) / box_size(poses)[:, None]
         alike = (likeness > self.likeness) & (ratio.maximum(1 / ratio) < self.size_ratio)
         return Rivals(poses[nearest], possible.gather(1, nearest) & alike)

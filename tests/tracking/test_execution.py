@@ -1,6 +1,7 @@
 """The faster ways to run the step: in blocks, replayed and compiled."""
 
 import os
+import pickle
 
 import pytest
 import torch
@@ -44,6 +45,15 @@ def test_blocks_of_targets_equal_one_batch():
     torch.testing.assert_close(*results, atol=0.2, rtol=0)
 
 
+def test_blocks_keep_a_change_that_only_a_later_block_makes():
+    def changed(record, frames, wanted):
+        return (record[0] + 1 if wanted.any() else record[0]), record[1]
+
+    record = torch.zeros(4), torch.ones(4)
+    first, second = Blocks(changed, 2)(record, Frames.shared(FRAMES[0], 4), torch.arange(4) == 3)
+    assert first.tolist() == [0, 0, 1, 1] and second is record[1]
+
+
 def test_replay_through_fixed_buffers_equals_the_plain_step():
     plain, replayed, captures = started(SCENE.boxes[0, 0]), started(SCENE.boxes[0, 0]), []
     replayed.steps["step"] = Replay(replayed.engine.step, lambda work: captures.append(1) or work, settled=2)
@@ -63,7 +73,7 @@ def frozen(work):
     return lambda: None
 
 
-@pytest.mark.parametrize(("capture", "cause"), [(failing, "capturing$"), (frozen, "differs")])
+@pytest.mark.parametrize(("capture", "cause"), [(failing, "capturing$"), (frozen, "differ from")])
 def test_a_graph_that_fails_or_is_wrong_is_dropped_with_one_message(capture, cause):
     tracker = started()
     tracker.steps["step"] = Checked(tracker.engine.step, Replay(tracker.engine.step, capture), "Replay")
@@ -71,6 +81,11 @@ def test_a_graph_that_fails_or_is_wrong_is_dropped_with_one_message(capture, cau
         boxes = follow(tracker, FRAMES[1:8])
     assert len(messages) == 1
     torch.testing.assert_close(boxes, follow(started(), FRAMES[1:8]), atol=1e-2, rtol=0)
+
+
+def test_a_tracker_can_be_pickled():
+    tracker = started()
+    assert follow(pickle.loads(pickle.dumps(tracker)), FRAMES[1:3]).equal(follow(tracker, FRAMES[1:3]))
 
 
 def test_padding_the_rivals_changes_nothing():
