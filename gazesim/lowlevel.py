@@ -70,14 +70,16 @@ def write_gram(rows: Tensor, out: Tensor) -> None:
         out[:, :half, :half] = row_products(rows[:, :half], rows[:, :half])
 
 
-def sigmoid_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`linear(inputs, weight, bias).sigmoid()` of [B, N, D]. A CPU convolves twice as fast."""
-    if inputs.is_cuda:
-        return linear(inputs, weight, bias).sigmoid()
-    images = inputs.unsqueeze(2).permute(0, 3, 1, 2)
-    return (
-        conv2d(images, weight[..., None, None], bias).sigmoid_().permute(0, 2, 3, 1).squeeze(2).contiguous()
-    )
+def wide_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`linear(inputs, weight, bias)`, with gradients. A CPU convolves large float32 inputs twice as fast."""
+    large = not torch.compiler.is_compiling() and inputs.numel() * len(weight) >= 8 * WORTH_A_CALL
+    if not (large and inputs.is_cpu and inputs.dtype == torch.float32):
+        return linear(inputs, weight, bias)
+    # On one thread torch leaves fewer than 16 pictures to the slow matmul.
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    count = next((count for count in range(16, 65) if len(rows) % count == 0), len(rows))
+    images = rows.view(count, -1, 1, rows.shape[1]).permute(0, 3, 1, 2)
+    return conv2d(images, weight[..., None, None], bias).permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)
 
 
 def three_quarters_power(values: Tensor) -> Tensor:

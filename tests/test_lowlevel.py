@@ -41,9 +41,11 @@ def test_powers(rand):
     assert_close(lowlevel.three_quarters_power(values), values**0.75)
 
 
-def test_a_sigmoid_layer(rand):
-    inputs, weight, bias = rand(3, 7, 12) - 0.5, rand(5, 12), rand(5)
-    assert_close(lowlevel.sigmoid_linear(inputs, weight, bias), linear(inputs, weight, bias).sigmoid())
+def test_a_wide_layer_and_its_gradient(rand):
+    inputs, weight, bias = rand(3, 70, 132) - 0.5, rand(200, 132).requires_grad_(), rand(200)
+    ours, plain = lowlevel.wide_linear(inputs, weight, bias), linear(inputs, weight, bias)
+    assert_close(ours, plain, atol=1e-4, rtol=0)
+    assert_close(*(torch.autograd.grad(own.square().mean(), weight) for own in (ours, plain)))
 
 
 def test_complex_interpolation(rand):

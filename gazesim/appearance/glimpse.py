@@ -17,12 +17,11 @@ from gazesim.appearance.glimpse_sensor import (
     cut_template,
     cut_window,
 )
-from gazesim.appearance.rbm import RBM, BinaryRBM
+from gazesim.appearance.rbm import RBM
 from gazesim.data.frames import Frames
 from gazesim.errors import InputError
 from gazesim.files.store import SHIPPED_WEIGHTS
 from gazesim.geometry import cell_grid
-from gazesim.lowlevel import sigmoid_linear
 from gazesim.settings import Part, setting, weights
 
 DIGIT_RBMS = {kind: SHIPPED_WEIGHTS / f"digit_{kind}_rbm.safetensors" for kind in ("binary", "factored")}
@@ -131,14 +130,9 @@ class GlimpseModel(Part, AppearanceModel[Any]):
     def _overlap(self, centres: Tensor, units: Tensor, expected: Tensor, *window: Tensor) -> Tensor:
         """Coefficients [B, K, N] of glimpses at `centres` [B, K, N, 2] with roots `expected` [B, K, H]."""
         glimpses = self.sensor(Window(*window), centres.flatten(1, 2), units.repeat(1, centres.shape[1], 1))
-        hidden = self._hidden(glimpses.view(-1, centres.shape[2], GLIMPSE_SIZE)).view(*centres.shape[:3], -1)
+        hidden = self.machine.hidden(glimpses).view(*centres.shape[:3], -1)
         total = hidden.sum(3)
         return (expected.unsqueeze(2) @ hidden.sqrt_().mT).squeeze(2) * total.rsqrt()
-
-    def _hidden(self, glimpses: Tensor) -> Tensor:
-        if type(self.machine) is BinaryRBM:
-            return sigmoid_linear(glimpses, self.machine.weight, self.machine.hidden_bias)
-        return self.machine.hidden(glimpses)
 
 
 def _place(poses: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,10 +10,11 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, normalize, softplus
+from torch.nn.functional import normalize, softplus
 
 from gazesim.errors import InputError
 from gazesim.files.store import SHIPPED_WEIGHTS, load_tensors, save_tensors
+from gazesim.lowlevel import wide_linear
 
 PATCH_RBM = SHIPPED_WEIGHTS / "patch_rbm.safetensors"
 
@@ -100,7 +101,7 @@ class BinaryRBM(RBM):
         self.visible_bias = nn.Parameter(torch.zeros(inputs))
 
     def hidden_input(self, visible: Tensor) -> Tensor:
-        return linear(visible, self.weight, self.hidden_bias)
+        return wide_linear(visible, self.weight, self.hidden_bias)
 
     def visible_energy(self, visible: Tensor) -> Tensor:
         return -(visible @ self.visible_bias)
@@ -112,7 +113,9 @@ class BinaryRBM(RBM):
         """One Gibbs sweep: the hidden units, then the visible ones."""
         for_hidden, for_visible = noise.split(list(self.weight.shape), -1)
         hidden = (for_hidden < self.hidden(visible)).to(visible.dtype)
-        return (for_visible < torch.addmm(self.visible_bias, hidden, self.weight).sigmoid()).to(visible.dtype)
+        return (for_visible < wide_linear(hidden, self.weight.T, self.visible_bias).sigmoid()).to(
+            visible.dtype
+        )
 
     def pixel_filters(self) -> Tensor:
         return self.weight.detach()

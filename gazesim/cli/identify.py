@@ -70,7 +70,7 @@ def _report(video: Video, frames: list[NamedFrame]) -> None:
 
 def _label(video: Video, frames: list[NamedFrame], path: Path) -> None:
     with (
-        write_video(path, video.rate, video.path, video.pixel_aspect) as write,
+        write_video(path, video.rate, video.path, video.pixel_aspect, draft=True) as write,
         in_background(partial(_draw, write)) as draw,
     ):
         for frame, named in zip(progress(prefetch(video), path.name, len(frames)), frames, strict=False):

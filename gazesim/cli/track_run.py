@@ -138,7 +138,9 @@ class Run:
         return done
 
     def _open_overlay(self, stack: ExitStack) -> Callable[..., None]:
-        write = stack.enter_context(write_video(self.overlay, self.video.rate, None, self.video.pixel_aspect))
+        write = stack.enter_context(
+            write_video(self.overlay, self.video.rate, None, self.video.pixel_aspect, draft=True)
+        )
         overlay = Overlay(self.driver.names)
 
         def draw(frame: VideoFrame, *rows_and_particles: Any) -> None:

@@ -109,7 +109,7 @@ def _cause(error: Exception) -> str:
 
 @dataclass
 class Checked:
-    """Calls `fast`, which must agree with `plain` on `checks` calls first. If it fails, it is dropped for good.
+    """Calls `fast`, which must first agree with `plain` on `checks` calls. If it fails, it is dropped.
 
     It may disagree `chances` times, when the plain answer stands: rounding can decide a tie another way.
     """

@@ -16,8 +16,9 @@ from gazesim.files.store import replacing
 
 # MPEG's clock, which every common frame rate divides.
 TIME_BASE = Fraction(1, 90_000)
-# A video for checking boxes on must be quick to write more than small.
-ENCODER_OPTIONS = {"preset": "ultrafast", "crf": "22", "x264-params": "cabac=1:deblock=1"}
+ENCODER_OPTIONS = {"preset": "superfast", "crf": "21"}
+# A video for checking boxes on must be quick to write more than faithful. These take a third of the time.
+DRAFT_OPTIONS = {"preset": "ultrafast", "crf": "22", "x264-params": "cabac=1:deblock=1"}
 # FFmpeg's codes for BT.601 and for limited range, which are what its conversion from RGB produces.
 BT601, LIMITED_RANGE = 6, 1
 SOUND_RATE = 48_000
@@ -25,17 +26,22 @@ SOUND_RATE = 48_000
 
 @contextmanager
 def write_video(
-    path: str | Path, rate: float = DEFAULT_RATE, sound_from: Path | None = None, pixel_aspect: float = 1.0
+    path: str | Path,
+    rate: float = DEFAULT_RATE,
+    sound_from: Path | None = None,
+    pixel_aspect: float = 1.0,
+    draft: bool = False,
 ) -> Iterator[Callable[..., None]]:
     """Gives `write(pixels, time=None)`, which adds a uint8 RGB frame [H, W, 3] to the MP4 file at `path`.
 
     `time` is in seconds, as `Video` gives it; without it frames follow at `rate`. The sound of the video file
     `sound_from`, if it has any, is kept for those times. The file appears only once the block succeeds.
+    A `draft` is quicker to write and less faithful.
     """
     with ExitStack() as stack:
         temporary = stack.enter_context(replacing(path))
         output = stack.enter_context(av.open(str(temporary), "w", "mp4", options={"movflags": "faststart"}))
-        pictures = _Pictures(output, rate, pixel_aspect)
+        pictures = _Pictures(output, rate, pixel_aspect, DRAFT_OPTIONS if draft else ENCODER_OPTIONS)
         if sound_from is not None and sound_from.is_file():
             source = stack.enter_context(open_container(sound_from))
             if source.streams.audio and source.streams.audio[0].codec_context is not None:
@@ -45,9 +51,11 @@ def write_video(
 
 
 class _Pictures:
-    def __init__(self, output: OutputContainer, rate: float, pixel_aspect: float) -> None:
+    def __init__(
+        self, output: OutputContainer, rate: float, pixel_aspect: float, options: dict[str, str]
+    ) -> None:
         self.output, self.rate = output, rate
-        self.stream = output.add_stream("libx264", Fraction(rate).limit_denominator(1001), ENCODER_OPTIONS)
+        self.stream = output.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
         self.stream.codec_context.pix_fmt, self.stream.codec_context.thread_type = "yuv420p", "AUTO"
         codec = self.stream.codec_context
         codec.time_base, codec.colorspace, codec.color_range = TIME_BASE, BT601, LIMITED_RANGE
