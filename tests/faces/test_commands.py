@@ -111,7 +111,7 @@ def test_identify_takes_several_videos_and_checks_them_all_first(run, cli, tmp_p
     run("gallery", "add", "g", "Ann", "1.png")
     assert run("identify", "g", "1.png", "missing.mp4", "--out", "o")[0] == 2
     code, _, err = run("identify", "g", "1.png", "empty.png", "1.png", "--out", "o")
-    assert (code, err) == (0, "empty.png: no face was found.\n")
+    assert (code, err) == (0, "empty.png: no face was found.\nThis ran on the CPU.\n")
     assert len(list((tmp_path / "o").glob("*.mp4"))) == 3
     assert "no gallery at nowhere" in cli("gallery", "list", "nowhere")[2]
 
