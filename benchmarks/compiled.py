@@ -18,7 +18,7 @@ import torch
 from benchmarks.harness import Row, main
 from benchmarks.runs import Run
 from benchmarks.sequences import auc, read_sequences
-from benchmarks.trackers import Gazesim, follow, follow_each, peers, warmed
+from benchmarks.trackers import Gazesim, OpenCV, follow, follow_each, peers, warmed
 from gazesim.data.frames import Frames
 from gazesim.data.scenes import balloons
 
@@ -49,13 +49,10 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
         yield Row("one target", name, speed, UNIT, peer=name == "Nano", notes={"AUC": auc(own, clips)})
 
     many = [clip.ordered(range(80)) for clip in clips if len(clip) >= 80][:16]
-    for name, create in makers.items():
-        seconds = (
-            sum(own.seconds for own in follow_each(create, many))
-            if name == "Nano"
-            else _together(create(), many)
-        )
-        yield Row(f"{len(many)} targets", name, 79 * len(many) / seconds, UNIT, peer=name == "Nano")
+    rounds = [{name: _together(create(), many) for name, create in makers.items()} for _ in range(3)]
+    for name in makers:
+        speed = 79 * len(many) / median(own[name] for own in rounds)
+        yield Row(f"{len(many)} targets", name, speed, UNIT, peer=name == "Nano")
 
     for targets in (6, 64) if options.quick else (6, 64, 640):
         scene = balloons(18, 3840, 2160, targets)
@@ -69,7 +66,11 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
         yield Row("a fresh process, five frames", name, median(_seconds(script) for _ in range(3)), "seconds")
 
 
-def _together(tracker: Gazesim, clips: Sequence[Run]) -> float:
+def _together(tracker: Gazesim | OpenCV, clips: Sequence[Run]) -> float:
+    """The seconds for all `clips`, which gazesim takes as one batch."""
+    if isinstance(tracker, OpenCV):
+        return sum(own.seconds for own in follow_each(lambda: tracker, clips))
+
     def frames(index: int) -> Any:
         return Frames.each([clip.frame(index).to(tracker.device) for clip in clips])
 

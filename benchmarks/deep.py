@@ -97,7 +97,7 @@ def contenders(options: argparse.Namespace) -> dict[str, Callable[[Run], Track]]
         "deep, budget 0.2": partial(deep, budget=0.2),
         "deep, budget 0.2, even": partial(deep, budget=0.2, scheduler={"price": 0}),
         "deep, random window": partial(deep, policy=Random()),
-        **{f"deep, fixed zoom {zoom}": partial(deep, policy=Fixed((0, zoom))) for zoom in (-0.6, 0, 0.45)},
+        **{f"deep, fixed zoom {zoom}": partial(deep, policy=Fixed((0, zoom))) for zoom in (-1, 0, 0.55)},
         "SAM 2.1 at 288": partial(sam, size=288, stride=1),
         "SAM 2.1 at 1024": partial(sam, size=1024, stride=STRIDE),
     }

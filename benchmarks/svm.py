@@ -16,7 +16,7 @@ from gazesim.data.face_sets.arrays import FaceArrays
 from gazesim.faces.lbp import LBP
 from gazesim.svm import fit_svm, fit_svm_minus
 
-UNIT = "problems/s"
+UNIT, REPEATS = "problems/s", 7
 CPU = torch.device("cpu")
 
 
@@ -68,14 +68,7 @@ def _compare(case: str, problems: tuple[Tensor, ...], peer_count: int, device: t
     x, y, *pose = (each.to(device) for each in problems)
 
     def ours(method: str, work: Callable[[], object], name: str = case) -> Row:
-        return rate(
-            name,
-            method,
-            work,
-            len(x),
-            UNIT,
-            device,
-        )
+        return rate(name, method, work, len(x), UNIT, device, REPEATS)
 
     def peer(name: str, solve: Callable[..., tuple], *inputs: object) -> Row:
         return rate(
@@ -85,6 +78,7 @@ def _compare(case: str, problems: tuple[Tensor, ...], peer_count: int, device: t
             count,
             UNIT,
             CPU,
+            REPEATS,
             peer=True,
         )
 
