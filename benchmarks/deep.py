@@ -28,6 +28,7 @@ from gazesim.data.masks import Masks
 from gazesim.files.store import load_tensors, save_tensors
 from gazesim.gaze import Fixed, Random
 from gazesim.geometry import to_boxes, to_poses
+from gazesim.tracking.presets import PRESETS
 
 FRAMES, STRIDE = 150, 6
 
@@ -91,7 +92,7 @@ def contenders(options: argparse.Namespace) -> dict[str, Callable[[Run], Track]]
     deep, sam = partial(ours, preset="deep"), partial(follow_sam, device=options.device)
     opencv = {name: lambda clip, own=own: follow_each(own, [clip])[0] for name, own in peers(options).items()}
     return opencv | {
-        "fast": partial(ours, preset="fast"),
+        **{name: partial(ours, preset=name) for name in ("paper", "best", "fast")},
         "default": ours,
         "deep": deep,
         "deep, budget 0.2": partial(deep, budget=0.2),
@@ -131,14 +132,20 @@ def thinned(track: Track) -> Track:
 
 def plot(rows: Sequence[Row]) -> Figure:
     """Accuracy against cost."""
-    figure = Figure(figsize=(6, 4), layout="constrained")
+    figure = Figure(figsize=(7, 5.5), layout="constrained")
     panel = figure.subplots()
-    for row in rows:
-        point = float(row.notes["ms a frame"]), float(row.notes["on every sixth frame"])
-        panel.plot(*point, "o", color="tab:gray" if row.peer else "tab:blue")
-        panel.annotate(row.method, point, (4, 4), textcoords="offset points", fontsize=8)
+    points = [(float(row.notes["ms a frame"]), float(row.notes["on every sixth frame"])) for row in rows]
+    for row, (cost, score) in zip(rows, points, strict=True):
+        panel.plot(cost, score, "o", color="tab:gray" if row.peer else "tab:blue")
+        # A name goes to the right, or else to the left or above, wherever no other point is.
+        beside = [other / cost for other, level in points if abs(level - score) < 0.008]
+        right, left = any(1 < own < 10 for own in beside), any(0.1 < own < 1 for own in beside)
+        offset, side = (
+            ((0, 6), "center") if right and left else ((-6, -3), "right") if right else ((6, -3), "left")
+        )
+        panel.annotate(row.method, (cost, score), offset, textcoords="offset points", ha=side, fontsize=8)
     panel.set(xscale="log", xlabel="Milliseconds a frame, on one core", ylabel="AUC on every sixth frame")
-    panel.margins(0.2, 0.1)
+    panel.margins(0.25, 0.05)
     return figure
 
 
@@ -185,7 +192,7 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
         if rival in each and rival != name:
             gap = (each[rival] - each[name])[int("1024" in name)].numpy()
             notes |= {f"behind {rival}": gap.mean(), "standard error": gap.std(ddof=1) / np.sqrt(len(gap))}
-        peer = not name.startswith(("deep", "fast", "default"))
+        peer = name.split(",")[0] not in PRESETS
         rows.append(
             Row(
                 "forwards",
