@@ -131,14 +131,12 @@ def _run_rounds(
             ),
             keep,
         )
-        if (
-            round_ == 0
-            and not rows.dense
-            and FEW_FEATURES < rows.shape[2] <= MANY_FEATURES
-            and full[keep].any()
-        ):
+        if rows.dense or rows.shape[2] <= FEW_FEATURES:
+            chosen = run.costs > 0
+            continue
+        if round_ == 0 and rows.shape[2] <= MANY_FEATURES and full[keep].any():
             run = _leap(rows, run, full[keep], bias)
-        chosen = run.costs > 0 if rows.dense or rows.shape[2] <= FEW_FEATURES else _choose(run)
+        chosen = _choose(run)
     assert best is not None
     return best
 
@@ -219,11 +217,8 @@ def _improve(rows: Rows, run: _Run, chosen: Tensor, bias: bool) -> _Run:
     down, up = low - run.coefficients, high - run.coefficients
     least, most = down.maximum(-reach), up.minimum(reach)
     steps, side, hard = torch.zeros_like(low), run.side.clone(), run.hard.clone()
-    for group in (
-        [torch.arange(len(low), device=low.device)]
-        if rows.dense
-        else _similar_sizes(chosen.sum(1), rows.shape[2])
-    ):
+    everyone = [torch.arange(len(low), device=low.device)]
+    for group in everyone if rows.dense else _similar_sizes(chosen.sum(1), rows.shape[2]):
         index, real = pack(chosen[group], SHAPE_STEP, rows.dense)
         kernel = build_kernel(rows, run.problems[group], index, real, bias)
         at = (group[:, None], index)
@@ -232,9 +227,8 @@ def _improve(rows: Rows, run: _Run, chosen: Tensor, bias: bool) -> _Run:
         if rows.dense:
             found = solve_from_inside(subproblem, bias, dense=True)
         else:
-            found, easy = solve_subproblem(
-                subproblem, side[at].masked_fill(slope * side[at] > 0, 0), ~hard[group], bias
-            )
+            guess = side[at].masked_fill(slope * side[at] > 0, 0)
+            found, easy = solve_subproblem(subproblem, guess, ~hard[group], bias)
             # The active set cycles for good where the free rows nearly span the features.
             hard[group] = ~easy & (2 * ((found.side == 0) & real).sum(1) > rows.shape[2])
         # Padding repeats the first row, and so writes what that does.

@@ -78,10 +78,8 @@ def _active_set(
 ) -> tuple[Iterate, Tensor]:
     """The exact optimum where the active set settles, `start` elsewhere, and which is which [B]."""
     (step, shift, side), best = start, start
-    settled, running = (
-        torch.zeros_like(shift[:, 0], dtype=torch.bool),
-        torch.arange(len(step), device=step.device),
-    )
+    settled = torch.zeros_like(shift[:, 0], dtype=torch.bool)
+    running = torch.arange(len(step), device=step.device)
     for _ in range(steps):
         kernel, gradient, low, high, origin = problem
         free = (side == 0) & (low < high)

@@ -21,7 +21,6 @@ from gazesim.tracking.fusion import Fusion, Hypothesis
 from gazesim.tracking.identity import Rivals
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import Noise
-from gazesim.tracking.recovery import Recovery
 from gazesim.tracking.state import TrackState
 
 
@@ -51,8 +50,6 @@ class DeepEngine(Engine):
     policy: GazePolicy = subpart(partial(BayesOpt.preset, "deep"), "Chooses the window.")
     # The looks find a target that has leapt, so the usual search can be as strict there as anywhere.
     loss: LossRule = subpart(partial(LossRule, outlast=LossRule.jump), "When a target is lost and found.")
-    # Beside the looks, a finer search costs nothing.
-    recovery: Recovery = subpart(partial(Recovery, spacing=0.55, candidates=4), "Searches for lost targets.")
     budget: float = setting(1.0, "Looks for each target and frame.", 0, 1)
     segmenter: Segmenter = subpart(Segmenter, "The dear look.")
     windows: Windows = subpart(Windows, "The window that a gaze stands for.")

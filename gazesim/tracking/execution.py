@@ -40,7 +40,7 @@ class Execution:
     def __init__(self, engine: Engine, device: torch.device, compile: bool, replay: bool) -> None:
         self.engine, self.device, self.compile = engine, device, compile
         self._compiled: dict[str, Function] = {}
-        self._channels = 0
+        self._layout: list[Any] = []
         self.step: Function
         self.scan, self.step = self._function("scan"), partial(self._lean, self._function("step"))
         self.upkeep = self._in_blocks(engine.appearance.maintain)
@@ -52,10 +52,12 @@ class Execution:
 
     def prepare(self, inputs: Inputs) -> None:
         """Compile for such `inputs`, if that is wanted and not done, so that nothing is built in mid-run."""
-        if not self.compile or self._channels == inputs.frames.pixels.shape[1]:
+        # A build checks nothing about its arguments, and users make their own `Frames`.
+        layout = [(own.shape[1:], own.dtype) for own in inputs.frames] if self.compile else []
+        if layout == self._layout:
             return
         engine, (state, frames, noise, _) = self.engine, inputs
-        self._compiled, self._channels = {}, frames.pixels.shape[1]
+        self._compiled, self._layout = {}, layout
         moving = (_needed(state), frames, noise, padded(None, state, engine.look_alikes.neighbours))
         examples: dict[str, tuple[Any, ...]] = {"step": moving}
         if engine.fixate_every > 1:
