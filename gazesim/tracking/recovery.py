@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from gazesim.data.frames import Frames
 from gazesim.geometry import POSE_SIZE, containment, iou, to_boxes, to_poses
@@ -141,9 +140,13 @@ class Recovery(Part):
 
         free = places.real & is_free(places.poses)
         order = (~free).byte().argsort(stable=True)[:, : self.candidates]
-        scales = places.poses.new_tensor([[0, 0, side, side, 0] for side in (-1, 1)]) * self.scale_step
-        poses, open_ = places.poses.take_along_dim(order[..., None], 1), free.gather(1, order)
+        scales = places.poses.new_tensor([[[[0, 0, side, side, 0]]] for side in (0, -1, 1)]) * self.scale_step
+        poses = torch.cat([*(places.poses.take_along_dim(order[..., None], 1) + scales)], 1)
         doubted, lean = state.doubted[rows], seekers._replace(first_template=None)
+        # Other sizes wait for a promising trial, but not just after a leap, which a larger box may reach.
+        scaled = torch.arange(poses.shape[1], device=rows.device) >= order.shape[1]
+        waiting = scaled & (doubted > self.every)[:, None]
+        open_ = free.gather(1, order).repeat(1, len(scales)) & ~waiting
         needed, recognition = engine.loss.bar(doubted, state.missing[rows]), torch.zeros_like(poses[..., 0])
         for trial in range(self.trials):
             seeker, _ = at = open_.nonzero().unbind(1)
@@ -156,11 +159,7 @@ class Recovery(Part):
             promising = open_ & (recognition >= self.promising)
             open_ = promising & (recognition.amax(1) < needed)[:, None]
             if trial == 0:
-                poses = torch.cat([poses, poses + scales[0], poses + scales[1]], 1)
-                open_, recognition = (
-                    torch.cat([open_, promising, promising], 1),
-                    pad(recognition, (0, 2 * open_.shape[1])),
-                )
+                open_ |= waiting & promising[:, : order.shape[1]].repeat(1, len(scales))
 
         confidence, best = recognition.max(1)
         pose, sure = pick(poses, best), confidence >= needed

@@ -1,10 +1,11 @@
 """The tracker says when it is wrong, and holds what used to shake it off."""
 
+import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_sample_image
 
-from gazesim import Tracker
+from gazesim import Tracker, Video
 from gazesim.appearance import CorrelationModel, Evidence
 from gazesim.data.frames import Frames
 from gazesim.data.scenes import crossing
@@ -92,3 +93,14 @@ def test_look_alikes_say_when_they_meet():
     beetles = crossing(seed=0)
     results = run([beetles[at] for at in range(25, 62)], beetles.boxes[25])
     assert not results[1].crowded.any() and results[-1].crowded.any()
+
+
+def test_a_ball_that_leaps_five_widths_on_its_first_frame_is_followed(real_data):
+    folder = real_data / "field" / "ball"
+    box = np.loadtxt(folder / "boxes.csv", delimiter=",", skiprows=1)[2:]
+    reference = np.genfromtxt(folder / "reference.csv", delimiter=",", skip_header=1)[:, 2:]
+    first, *rest = (frame.pixels for frame in Video(folder / "video.mp4").frames(stop=5))
+    tracker = Tracker()
+    tracker.init(first, box)
+    for frame, centre in zip(rest, reference[1:], strict=False):
+        assert np.linalg.norm(tracker.update(frame).poses[0, :2].numpy() - centre) < 10
