@@ -1,5 +1,6 @@
 """Whether a device answers as the CPU does, and its speed at full load. It needs no data and no download.
 
+Without --quick the tracker is also compiled, which takes some minutes the first time.
 The looks are timed with random weights of SAM 2.1 tiny's size, and only where the extra `deep` is installed.
 """
 
@@ -28,16 +29,18 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
     yield from _agreement(options.device)
     # A CPU gets a load that it finishes in seconds.
     device, load = options.device, 1024 if options.device.type == "cuda" else 16
-    for targets, count in ((1, 300), (load, 30)):
+    ways = {"default": {}, "without graph replay": {"replay": False}} if load > 16 else {"default": {}}
+    if not options.quick:
+        ways |= {"compiled": {"compile": True}, "fast, compiled": {"preset": "fast", "compile": True}}
+    # One target's frames take in every kind of upkeep twice, and the many's the commoner kinds once.
+    for targets, count in ((1, 361), (load, 81)):
         scene = balloons(count, *((640, 360) if targets == 1 else (3840, 2160)), targets)
         frames = [frame.to(device) for frame in scene]
-        for name, replay in {"default": None, "without graph replay": False}.items():
-            tracker = Gazesim(device=device, replay=replay)
-            for length in (12, count):
+        for name, settings in ways.items():
+            tracker = Gazesim(device=device, **settings)
+            for length in (16, count):
                 seconds = follow(tracker, frames.__getitem__, length, scene.boxes[0]).seconds
             yield Row(f"{targets} targets", name, targets * (count - 1) / seconds, "target-frames/s")
-            if device.type != "cuda":
-                break
     problems = [own.to(device).repeat_interleave(load // 16, 0) for own in clip_problems(16)]
     yield rate("430 x 1770", "SVM-minus", partial(fit_svm_minus, *problems), load, "problems/s", device)
     if find_spec("transformers"):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from gazesim.errors import InputError
+from gazesim.errors import InputError, cause
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,7 +38,7 @@ def _fault(device: torch.device) -> str:
     try:
         torch.ones(1, device=device).add(1).item()
     except RuntimeError as error:
-        return str(error).partition("\n")[0]
+        return cause(error)
     return ""
 
 

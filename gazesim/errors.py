@@ -10,3 +10,8 @@ class InputError(ValueError):
 
 class Fallback(UserWarning):
     """A faster way does not work here, and the run goes on in a slower one."""
+
+
+def cause(error: Exception) -> str:
+    """The first line of a library's `error`, for a message of our own."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

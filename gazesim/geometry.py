@@ -158,7 +158,7 @@ def check_boxes(boxes: Tensor, frame_sizes: Tensor, typed: bool = False) -> None
     """
     sizes = frame_sizes.cpu().expand(len(boxes), 2)
     corner, size = boxes.split(2, -1)
-    centre, inside = corner + size / 2, ((corner + size).minimum(sizes) - corner.clamp(min=0)) / size
+    centre, inside = centres(boxes), ((corner + size).minimum(sizes) - corner.clamp(min=0)) / size
     as_corners = ((corner >= 0) & (corner < size) & (size <= sizes)).all(-1) & (inside.prod(-1) < 0.5) & typed
     faults = {
         "has a value that is not a finite number": ~boxes.isfinite(),

@@ -3,7 +3,7 @@
 Each docstring names the plain form, and `tests/test_lowlevel.py` holds the function equal to it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -27,7 +27,8 @@ WORTH_HALVING = 112
 def batch_size(bytes_each: int, device: torch.device) -> int:
     """How many items of `bytes_each` to hold at once: a share of a GPU's free memory, or a fixed amount."""
     if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        held = torch.cuda.memory_stats_as_nested_dict(device)
+        cached = held["reserved_bytes"]["all"]["current"] - held["allocated_bytes"]["all"]["current"]
         budget = int((torch.cuda.mem_get_info(device)[0] + cached) * GPU_SHARE)
     else:
         budget = CPU_BATCH_BYTES
@@ -39,6 +40,38 @@ def block_size(bytes_each: int, device: torch.device) -> int:
     if device.type == "cuda":
         return batch_size(bytes_each, device)
     return max(CPU_BLOCK_BYTES * torch.get_num_threads() // max(bytes_each, 1), 1)
+
+
+def upkeep_device(targets: int, device: torch.device, few: int = 16) -> torch.device:
+    """Where to do an occasional job of hundreds of tiny operations, for so many `targets` on `device`.
+
+    For a `few`, the CPU has finished it well before a GPU's kernels would all have been launched.
+    """
+    return torch.device("cpu") if targets <= few else device
+
+
+def copy_each(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """`destination.copy_(source)` for each pair, which a GPU does in one kernel for each type."""
+    pairs: dict[torch.dtype, list[tuple[Tensor, Tensor]]] = {}
+    for pair in zip(destinations, sources, strict=True):
+        pairs.setdefault(pair[0].dtype, []).append(pair)
+    for alike in pairs.values():
+        torch._foreach_copy_([into for into, _ in alike], [own for _, own in alike])
+
+
+def orthonormal_rows(rows: Tensor) -> Tensor:
+    """`qr(rows.mT).Q.mT` of [B, R, D], up to signs. A row that depends on those before it may give zeros.
+
+    On a GPU torch factorises a batch one matrix at a time. Gram-Schmidt takes the batch a row at a time.
+    """
+    basis = rows[:, :0]
+    for row in rows.split(1, 1):
+        once = row - row @ basis.mT @ basis
+        twice = once - once @ basis.mT @ basis
+        # What loses half its length in the second pass was only rounding (Kahan's rule).
+        before, length = (own.norm(dim=2, keepdim=True) for own in (once, twice))
+        basis = torch.cat([basis, torch.where(length > before / 2, twice / length, 0)], 1)
+    return basis
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

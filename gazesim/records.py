@@ -43,6 +43,16 @@ def with_leaves(like: Record, tensors: Iterable[Tensor]) -> Record:
     return filled((like,))[0]
 
 
+def to_device(record: Record, device: torch.device) -> Record:
+    """The record with its tensors on `device`."""
+    return map_tensors(lambda tensor: tensor.to(device), record)
+
+
+def row_bytes(record: Any) -> int:
+    """The memory of one batch row of the record."""
+    return sum(tensor[0].nbytes for tensor in leaves(record))
+
+
 def choose(mask: Tensor, chosen: Record, otherwise: Record) -> Record:
     """Rows of `chosen` where `mask` [B] is true, and rows of `otherwise` elsewhere."""
 

@@ -36,6 +36,21 @@ def test_bfloat16_is_used_only_where_it_is_known_to_be_fast(build):
     )
 
 
+def test_copies_of_mixed_types(rand):
+    sources = [rand(2, 3).T, rand(4) > 0.5, rand(2, dtype=torch.complex64), rand(1).expand(3)]
+    lowlevel.copy_each(copies := [torch.zeros(own.shape, dtype=own.dtype) for own in sources], sources)
+    assert_close(copies, sources, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("features", [3, 40])
+def test_orthonormal_rows_span_rows_that_are_dependent_or_zero(rand, features):
+    rows = rand(50, 4, features, dtype=torch.float64)
+    rows = torch.cat([0 * rows[:, :1], rows[:, :2], rows[:, :1] + 1e-12 * rows[:, 3:], 3 * rows], 1)
+    basis = lowlevel.orthonormal_rows(rows)
+    assert_close(basis @ basis.mT, basis.norm(dim=2).round().diag_embed(), atol=1e-13, rtol=0)
+    assert_close(rows @ basis.mT @ basis, rows, atol=1e-13, rtol=0)
+
+
 def test_powers(rand):
     values = rand(100) * (rand(100) > 0.2)
     assert_close(lowlevel.three_quarters_power(values), values**0.75)

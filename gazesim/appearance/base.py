@@ -104,6 +104,10 @@ class AppearanceModel(nn.Module, ABC, Generic[Template]):
         """
         return template
 
+    def maintains(self, frame: int) -> bool:
+        """Whether `maintain` has any work on frame number `frame`. If not, it is not called. Optional."""
+        return True
+
     def rolled_back(self, template: Template, first: Template) -> Template:
         """`template` without what it may have learned from a wrong box since it was `first`."""
         return first

@@ -212,6 +212,9 @@ class CorrelationModel(Part, AppearanceModel[CorrelationTemplate]):
         judge = put_rows(judge, rows, self.judge.refit(take_rows(judge, rows), cells.channels, reach))
         return template._replace(original=template.original._replace(judge=judge))
 
+    def maintains(self, frame: int) -> bool:
+        return frame % self.periphery.every == 0 or frame % self.judge.every == 0
+
     def rolled_back(self, template: CorrelationTemplate, first: CorrelationTemplate) -> CorrelationTemplate:
         usual = torch.cat([first.usual[:, :TAUGHT], template.usual[:, TAUGHT:]], -1)
         return first._replace(background=template.background, original=template.original, usual=usual)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, grid_sample, normalize
 
 from gazesim.geometry import cell_grid
+from gazesim.lowlevel import upkeep_device
 from gazesim.settings import Part, setting
 from gazesim.svm import fit_svm
 
@@ -64,10 +65,11 @@ class Judge(Part):
         return normalize(rows.transpose(1, 2).flatten(2), dim=-1)
 
     def _fit(self, positives: Tensor, negatives: Tensor) -> JudgeState:
-        classes = {1: positives, -1: negatives.flatten(1, 2)}
+        place = upkeep_device(len(positives), positives.device)
+        classes = {1: positives.to(place), -1: negatives.flatten(1, 2).to(place)}
         labels = torch.cat([torch.full_like(rows[..., 0], label) for label, rows in classes.items()], 1)
         shares = torch.cat([torch.full_like(rows[..., 0], 1 / rows.shape[1]) for rows in classes.values()], 1)
         model = fit_svm(
             torch.cat(list(classes.values()), 1), labels, self.cost, sample_weight=shares, tol=1e-2
         )
-        return JudgeState(positives, negatives, model.weight, model.bias)
+        return JudgeState(positives, negatives, model.weight.to(positives), model.bias.to(positives))

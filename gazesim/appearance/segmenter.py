@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from gazesim.data.frames import Frames
-from gazesim.data.windows import cut_windows
+from gazesim.data.windows import cut_each
 from gazesim.errors import InputError
 from gazesim.lowlevel import has_fast_bfloat16
 from gazesim.records import pick
@@ -70,7 +70,8 @@ class Segmenter(Part):
     def network(self) -> Any:
         """The `Sam2VideoModel`, loaded on first use."""
         if isinstance(self.source, nn.Module):
-            return self.source.to(self.normal.device)
+            there = next(self.source.parameters()).device == self.normal.device
+            return self.source if there else self.source.to(self.normal.device)
         return load_network(
             Path(self.source) if self.source else find_weights(), self.size, self.normal.device
         )
@@ -120,10 +121,7 @@ class Segmenter(Part):
 
     def _encode(self, frames: Frames, windows: Tensor) -> tuple[list[Tensor], Tensor]:
         """Three maps [B, C, G, G] of `windows`, finest first, and the coarsest's places [T, B, C]."""
-        # One at a time, so that how finely a window is sampled does not depend on the others.
-        each = [slice(row, row + 1) for row in range(len(windows))]
-        pixels = 255 * torch.cat([cut_windows(frames.take(row), windows[row], self.size) for row in each])
-        network = self.network
+        network, pixels = self.network, 255 * cut_each(frames, windows, self.size)
         seen = network.get_image_features(((pixels - self.normal[0]) / self.normal[1]).to(network.dtype))
         pairs = zip(seen.fpn_hidden_states, network.backbone_feature_sizes, strict=True)
         return [own.permute(1, 2, 0).unflatten(2, size) for own, size in pairs], seen.fpn_position_encoding[

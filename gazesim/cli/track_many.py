@@ -9,7 +9,7 @@ from pathlib import Path
 from gazesim.cli.console import notice
 from gazesim.cli.job import Job
 from gazesim.errors import InputError
-from gazesim.evaluation.distributed import map_shared
+from gazesim.evaluation.distributed import map_shared, own_device
 from gazesim.runs.folder import STAGE
 from gazesim.tracking.lockstep import Lockstep
 from gazesim.tracking.session import sparing_threads
@@ -32,7 +32,7 @@ def track_many(job: Job, videos: Sequence[Path], track: Callable[[Job, Path, Loc
     if not isinstance(batch := job.config.batch, int) or batch < 1:
         raise InputError(f"batch is a number of videos, 1 or more, not {batch!r}.")
     # A mistake in the config is no one video's.
-    job.build("tracker", device="cpu")
+    job.build("tracker", device=own_device(job.device))
     lockstep = Lockstep()
 
     def track_one(task: tuple[Path, str]) -> str | None:

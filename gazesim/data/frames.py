@@ -31,7 +31,11 @@ def as_frame(image: Any, levels: Levels | None = None) -> Tensor:
     Takes an array, a tensor or a PIL image: grey, RGB or RGBA, channels first or last, with bytes, floats
     from 0 to 1, or a camera's counts. Counts are scaled by `levels`, which by default suit this image.
     """
-    picture = as_picture(image)
+    return as_rgb(as_picture(image), levels)
+
+
+def as_rgb(picture: Tensor, levels: Levels | None = None) -> Tensor:
+    """What `as_picture` gave, as uint8 RGB [H, W, 3]."""
     if picture.dtype != torch.uint8:
         levels = levels or (Levels.of([picture]) if is_deep(picture) else None)
         picture = levels(picture) if levels else _to_bytes(picture)

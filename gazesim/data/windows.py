@@ -8,6 +8,7 @@ from torch.nn.functional import avg_pool2d, grid_sample
 
 from gazesim.data.frames import Frames
 from gazesim.geometry import axes, cell_centres, lattice, upright_size
+from gazesim.lowlevel import block_size
 
 
 def sample_windows(frames: Frames, regions: Tensor, side: int, source: int) -> Tensor:
@@ -38,7 +39,22 @@ def cut_windows(images: Tensor | Frames, windows: Tensor, side: int, most_sample
         return torch.zeros(0, 3, side, side, device=windows.device)
     if isinstance(images, Tensor):
         images = Frames.each(images) if images.ndim == 4 else Frames.shared(images, len(windows))
-    samples = min(max(round(float(windows[:, 2:4].max().exp()) / side), 1), most_samples)
+    samples = max(_samples(windows, side, most_samples))
     whole = 2 * math.ceil(axes(windows).abs().sum(-2).max()) + 4
     crops = sample_windows(images, windows, side * samples, min(whole, 2 * most_samples * side))
     return avg_pool2d(crops, samples) / 255
+
+
+def cut_each(frames: Frames, windows: Tensor, side: int, most_samples: int = 3) -> Tensor:
+    """`cut_windows`, but how finely a window is sampled does not depend on the others."""
+    crops, samples = windows.new_empty(len(windows), 3, side, side), _samples(windows, side, most_samples)
+    for count in set(samples):
+        alike = torch.tensor([row for row, own in enumerate(samples) if own == count], device=windows.device)
+        # A pixel that is read takes an index and three floats, and there are up to four for each sample.
+        for rows in alike.split(block_size(80 * (count * side) ** 2, windows.device)):
+            crops[rows] = cut_windows(frames.take(rows), windows[rows], side, most_samples)
+    return crops
+
+
+def _samples(windows: Tensor, side: int, most: int) -> list[int]:
+    return [min(max(round(size / side), 1), most) for size in windows[:, 2:4].amax(1).exp().tolist()]

@@ -7,6 +7,8 @@ joint posterior exactly, as a Kalman filter would, so the frames between searche
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -16,7 +18,8 @@ from gazesim.gaze.acquisition import maximise, region_probes
 from gazesim.gaze.base import GazePolicy, gaze_grid, nearest
 from gazesim.gaze.memory import Memory
 from gazesim.gaze.process import LENGTH_RANGE, Posterior, RewardProcess
-from gazesim.records import map_tensors
+from gazesim.lowlevel import upkeep_device
+from gazesim.records import map_tensors, to_device
 from gazesim.settings import Part, revise, setting
 
 DELTA = 0.001  # In the paper's schedule for beta.
@@ -106,6 +109,9 @@ class BayesOpt(Part, GazePolicy[BayesOptState]):
         fit = phase >= 0 and phase % self.fit_every == 0
         if not fit and phase % self.search_every:
             return state
+        device = state.hyperparameters.device
+        if (place := upkeep_device(len(state.hyperparameters), device)) != device:
+            return to_device(self._on_cpu.maintain(to_device(state, place), frame), device)
         with torch.inference_mode(False), torch.no_grad():
             memory, hyperparameters = state.memory, state.hyperparameters
             if fit:
@@ -126,6 +132,11 @@ class BayesOpt(Part, GazePolicy[BayesOptState]):
 
     def surface(self, state: BayesOptState, gazes: Tensor) -> Tensor:
         return self.posterior(state, gazes)[0]
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _on_cpu(self) -> "BayesOpt":
+        return deepcopy(self).cpu()
 
     def _beta(self, memory: Memory) -> Tensor | float:
         if self.beta is not None:

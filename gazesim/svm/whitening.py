@@ -10,6 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gazesim.lowlevel import orthonormal_rows
+
 
 class Whitening(NamedTuple):
     """L = I + basis^T mix basis, in float64."""
@@ -20,14 +22,14 @@ class Whitening(NamedTuple):
     @classmethod
     def of(cls, directions: Tensor, strengths: Tensor) -> "Whitening":
         """For the penalty sum_r strengths_r (w . directions_r)^2, given [B, R, D] and [B, R]."""
-        basis, triangle = torch.linalg.qr((directions.double() * strengths.double().sqrt()[..., None]).mT)
-        identity = torch.eye(basis.shape[2], dtype=basis.dtype, device=basis.device).expand(
-            len(basis), -1, -1
-        )
-        # The Cholesky factor of I + T T^T, by a QR, which does not square the condition number.
-        factor = torch.linalg.qr(torch.cat([identity, triangle.mT], 1), mode="r").R
+        rows = directions.double() * strengths.double().sqrt()[..., None]
+        many = rows.is_cuda and len(rows) > rows.shape[1]
+        basis = orthonormal_rows(rows) if many else torch.linalg.qr(rows.mT).Q.mT.contiguous()
+        identity = torch.eye(basis.shape[1], dtype=rows.dtype, device=rows.device).expand(len(rows), -1, -1)
+        # The Cholesky factor of Q^T A Q, by a QR, which does not square the condition number.
+        factor = torch.linalg.qr(torch.cat([identity, rows @ basis.mT], 1), mode="r").R
         inverse = torch.linalg.solve_triangular(factor, identity, upper=True)
-        return cls(basis.mT.contiguous(), inverse - identity)
+        return cls(basis, inverse - identity)
 
     def select(self, problems: Tensor | slice) -> "Whitening":
         """The whitening of some of the problems."""

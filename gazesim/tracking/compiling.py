@@ -64,8 +64,14 @@ class Compiled:
 
     def __call__(self, *arguments: Any) -> Any:
         inputs = leaves(arguments)
-        fresh = iter(self._package.run([tensor.contiguous() for tensor in inputs]))
+        fresh = iter(self._package.run([*map(_aligned, inputs)]))
         return with_leaves(self._like, [next(fresh) if at is None else inputs[at] for at in self._sources])
+
+
+def _aligned(tensor: Tensor) -> Tensor:
+    """Contiguous and, as a build for CUDA expects, at an address that 16 divides."""
+    tensor = tensor.contiguous()
+    return tensor.clone() if tensor.is_cuda and tensor.data_ptr() % 16 else tensor
 
 
 class Flat(nn.Module):

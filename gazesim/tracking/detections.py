@@ -13,6 +13,7 @@ from gazesim.errors import InputError
 from gazesim.geometry import containment, iou, to_poses
 from gazesim.settings import Part, setting
 from gazesim.tracking.sightings import Sighting
+from gazesim.tracking.state import TrackState
 
 
 class Detected(NamedTuple):
@@ -20,6 +21,7 @@ class Detected(NamedTuple):
 
     boxes: Tensor  # [N, 4]: x, y, w, h
     scores: Tensor  # [N]
+    colours: Any = None  # [N, D], once they have been read from the frame
 
     @classmethod
     def of(cls, detections: Any, corners: bool = False) -> "Detected":
@@ -88,18 +90,16 @@ class Matcher(Part):
     )
     patience: int = setting(90, "and ends after this many.")
 
-    def affinity(
-        self, boxes: Tensor, seen: Sequence[Sighting | None], frame: int, found: Tensor, colours: Tensor
-    ) -> Tensor:
-        """How well [B, N] targets at `boxes`, last `seen` so, fit boxes `found` with those `colours`."""
-        affinity = iou(boxes[:, None], found)
+    def affinity(self, boxes: Tensor, seen: Sequence[Sighting | None], frame: int, found: Detected) -> Tensor:
+        """How well [B, N] targets at `boxes`, last `seen` so, fit what was `found` on `frame`."""
+        affinity, poses = iou(boxes[:, None], found.boxes), to_poses(found.boxes)
         for row, own in enumerate(seen):
             if own:
                 # A hidden target's own box is dragged along by what hides it.
                 expected = torch.tensor(own.expected(frame))
-                away = (to_poses(found) - to_poses(expected))[:, :2].norm(dim=-1) / expected[2:].prod().sqrt()
-                overlap = affinity[row].maximum(iou(expected, found))
-                likeness = colours @ torch.tensor(own.colours) - self.alike
+                away = (poses - to_poses(expected))[:, :2].norm(dim=-1) / expected[2:].prod().sqrt()
+                overlap = affinity[row].maximum(iou(expected, found.boxes))
+                likeness = found.colours @ torch.tensor(own.colours) - self.alike
                 affinity[row] = overlap + self.colour * likeness * ((away < self.reach) | (overlap > 0))
         return affinity
 
@@ -132,12 +132,21 @@ class Ledger:
         """As JSON values."""
         return {"missed": [*self.missed.items()], "seen": [*self.seen.items()]}
 
-    def miss(self, numbers: Sequence[int], frame: int) -> None:
-        """Note that just the targets `numbers` were missed on `frame`."""
-        self.missed = {number: self.missed.get(number, frame) for number in numbers}
+    def match(
+        self, matcher: Matcher, targets: Sequence[int], state: TrackState, frame: int, found: Detected
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`matcher`'s answer for the slots of the numbered `targets`. The others are noted as missed."""
+        active, seen = state.active.cpu(), [self.seen.get(own) for own in targets]
+        affinity = matcher.affinity(state.box.cpu(), seen, frame, found)
+        rows, columns, new = matcher(affinity * active[:, None], found)
+        missed = [targets[row] for row in active.index_fill(0, rows, False).nonzero()[:, 0]]
+        self.missed = {number: self.missed.get(number, frame) for number in missed}
+        return rows, columns, new
 
-    def show(self, shown: Mapping[int, Sighting], memory: float) -> None:
-        """Note what was `shown` on that frame, and forget the targets that were neither shown nor missed."""
+    def show(self, targets: Sequence[int], frame: int, found: Detected, memory: float) -> None:
+        """Note that `targets` were `found` on `frame`, and forget those neither shown nor missed."""
+        rows = zip(targets, found.boxes.tolist(), found.colours.tolist(), strict=True)
+        shown = {number: Sighting(frame, box, [0.0, 0.0], colours) for number, box, colours in rows}
         kept = {number: own for number, own in self.seen.items() if number in shown or number in self.missed}
         self.seen = kept | {
             number: kept[number].then(now, memory) if number in kept else now for number, now in shown.items()

@@ -181,6 +181,8 @@ class Engine(Part):
         state = self.recovery(run, state, frames, noise, _rivalled(state, rivals))
         if rivals:
             state = state._replace(identity=self.look_alikes.identity(state, rivals))
+        if not self.appearance.maintains(frame):
+            return state
         accepted = state.active & (state.doubted == 0) & ~state.crowded
         poses = state.estimate[:, :POSE_SIZE]
         return state._replace(template=run.upkeep(state.template, frames, poses, accepted, frame=frame))

@@ -4,31 +4,25 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gazesim.data.frames import Frames
-from gazesim.errors import Fallback
+from gazesim.errors import Fallback, cause
 from gazesim.geometry import POSE_SIZE
 from gazesim.records import leaves, map_tensors, take_rows
 from gazesim.tracking.compiling import Compiled
 from gazesim.tracking.engine import Engine, StepInfo
 from gazesim.tracking.identity import Rivals
 from gazesim.tracking.noise import Noise
+from gazesim.tracking.replay import Replay
 from gazesim.tracking.state import TrackState
 
 Step = Callable[[TrackState, Frames, Noise, Rivals | None], tuple[TrackState, StepInfo]]
 # Takes a record, `Frames` and any more records, and returns a record. All have a row a target.
 Function = Callable[..., Any]
-
-
-class Inputs(NamedTuple):
-    state: TrackState
-    frames: Frames
-    noise: Noise
-    rivals: Rivals | None
 
 
 class Execution:
@@ -50,14 +44,13 @@ class Execution:
             move = Checked(plain, Replay(plain), "Graph replay") if replay else plain
             self.moves[name] = partial(self._lean, move)
 
-    def prepare(self, inputs: Inputs) -> None:
-        """Compile for such `inputs`, if that is wanted and not done, so that nothing is built in mid-run."""
+    def prepare(self, state: TrackState, frames: Frames, noise: Noise) -> None:
+        """Compile for such inputs, if that is wanted and not done, so that nothing is built in mid-run."""
         # A build checks nothing about its arguments, and users make their own `Frames`.
-        layout = [(own.shape[1:], own.dtype) for own in inputs.frames] if self.compile else []
+        layout = [(own.shape[1:], own.dtype) for own in frames] if self.compile else []
         if layout == self._layout:
             return
-        engine, (state, frames, noise, _) = self.engine, inputs
-        self._compiled, self._layout = {}, layout
+        engine, self._compiled, self._layout = self.engine, {}, layout
         moving = (_needed(state), frames, noise, padded(None, state, engine.look_alikes.neighbours))
         examples: dict[str, tuple[Any, ...]] = {"step": moving}
         if engine.fixate_every > 1:
@@ -72,7 +65,7 @@ class Execution:
                     for name, example in examples.items()
                 }
         except Exception as error:  # torch raises many kinds, and none of them need stop the run.
-            warnings.warn(Fallback(f"Cannot compile, so this runs uncompiled: {_cause(error)}"), stacklevel=1)
+            warnings.warn(Fallback(f"Cannot compile, so this runs uncompiled: {cause(error)}"), stacklevel=1)
 
     def _function(self, name: str) -> Function:
         return self._in_blocks(partial(self._call, name))
@@ -105,10 +98,6 @@ def _needed(state: TrackState) -> TrackState:
     return state._replace(first_template=None, sight=None)
 
 
-def _cause(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
-
-
 @dataclass
 class Checked:
     """Calls `fast`, which must first agree with `plain` on `checks` calls. If it fails, it is dropped.
@@ -129,7 +118,7 @@ class Checked:
         try:
             answer = self.fast(*arguments)
         except RuntimeError as error:
-            self._drop(_cause(error))
+            self._drop(cause(error))
             return self.plain(*arguments)
         if not self.checks or all(map(_agree, leaves(answer), leaves(expected))):
             self.checks = max(self.checks - 1, 0)
@@ -139,8 +128,8 @@ class Checked:
             self._drop("its answers differ from the plain step's")
         return expected
 
-    def _drop(self, cause: str) -> None:
-        warnings.warn(Fallback(f"{self.name} is off for this run: {cause}"), stacklevel=1)
+    def _drop(self, reason: str) -> None:
+        warnings.warn(Fallback(f"{self.name} is off for this run: {reason}"), stacklevel=1)
         self.fast = self.plain
 
 
@@ -177,64 +166,3 @@ class Blocks:
             return torch.cat(pieces) if whole is None else whole
 
         return map_tensors(joined, *(self.function(*part, **options) for part in parts))
-
-
-def capture_graph(work: Callable[[], None], warm_up: int = 3) -> Callable[[], None]:
-    """A function that replays the kernels which `work` launches on the current device.
-
-    In the `warm_up` runs before, cuDNN, cuBLAS and cuFFT choose kernels and allocate workspaces.
-    """
-    # A stream of this device: torch's own is that of the first device which captured anything.
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(warm_up):
-            work()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    # Thread-local, because the decoding thread pins memory meanwhile.
-    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-        work()
-    return graph.replay
-
-
-class Replay:
-    """Calls `function` through a graph that reads and writes fixed buffers.
-
-    New shapes get a new graph once they have lasted for `settled` calls, since a capture costs several.
-    """
-
-    def __init__(
-        self,
-        function: Function,
-        capture: Callable[[Callable[[], None]], Callable[[], None]] = capture_graph,
-        settled: int = 8,
-    ) -> None:
-        self.function, self.capture, self.settled = function, capture, settled
-        self._shapes: list[torch.Size] = []
-        self._wait = 0
-
-    def __call__(self, *arguments: Any) -> Any:
-        inputs = leaves(arguments)
-        if (shapes := [tensor.shape for tensor in inputs]) != self._shapes:
-            self._wait, self._shapes = self.settled if self._shapes else 0, shapes
-            self._replay: Callable[[], None] | None = None
-        if self._wait:
-            self._wait -= 1
-            return self.function(*arguments)
-        with torch.cuda.device_of(inputs[0]):
-            if self._replay is None:
-                self._inputs = map_tensors(
-                    lambda t: t.clone(memory_format=torch.contiguous_format), arguments
-                )
-                self._replay = self.capture(self._work)
-            unchanged = {
-                id(fixed.copy_(own)): own for fixed, own in zip(leaves(self._inputs), inputs, strict=True)
-            }
-            self._replay()
-        return map_tensors(
-            lambda own: unchanged[id(own)] if id(own) in unchanged else own.clone(), self._output
-        )
-
-    def _work(self) -> None:
-        self._output = self.function(*self._inputs)

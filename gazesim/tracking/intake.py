@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gazesim.data.frames import as_frame, as_picture
+from gazesim.data.frames import as_picture, as_rgb
 from gazesim.data.levels import Levels, is_deep
 from gazesim.errors import InputError
 
@@ -34,4 +34,4 @@ class Intake:
         if picture.dtype != torch.uint8 and self.levels and not self.given:
             self.levels.check(picture)
         self.levels = self.levels or self.given or (Levels.of([picture]) if is_deep(picture) else None)
-        return as_frame(picture, self.levels)
+        return as_rgb(picture, self.levels)

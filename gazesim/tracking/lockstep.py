@@ -7,14 +7,26 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, pairwise
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from gazesim.data.frames import Frames
 from gazesim.records import map_tensors, take_rows
-from gazesim.tracking.execution import Inputs, Step
+from gazesim.tracking.execution import Step
+from gazesim.tracking.identity import Rivals
+from gazesim.tracking.noise import Noise
+from gazesim.tracking.state import TrackState
 from gazesim.tracking.tracker import Tracker
+
+
+class Inputs(NamedTuple):
+    """The arguments of a step."""
+
+    state: TrackState
+    frames: Frames
+    noise: Noise
+    rivals: Rivals | None
 
 
 class Lockstep:

@@ -12,6 +12,8 @@ from gazesim.filtering import ParticleFilter
 BLOCK_FRAMES = 64
 # Row orders to choose from, so that a particle's noise on one frame says nothing about the next.
 ORDERS = 64
+# Up to this many particles in all, the noise of a whole block is made at once.
+FEW_PARTICLES = 1024
 
 
 class Noise(NamedTuple):
@@ -39,6 +41,7 @@ class NoiseSource:
         self.orders = torch.from_numpy(orders).to(device)
         self._key: tuple[int, ...] = ()
         self._block = torch.empty(0)
+        self._ahead: Noise | None = None
 
     def draw(self, targets: Sequence[int], frame: int) -> Noise:
         """The noise of the numbered `targets` on `frame`."""
@@ -48,6 +51,11 @@ class NoiseSource:
             generators = (np.random.default_rng([self.seed, target, block]) for target in targets)
             draws = [generator.random((BLOCK_FRAMES, size + 4), np.float32) for generator in generators]
             self._key, self._block = key, torch.from_numpy(np.stack(draws, 1)).to(self.device)
-        shift, order, resample, gaze = self._block[row].split([size, 1, 1, 2], -1)
-        points = self.points[self.orders[(order[:, 0] * ORDERS).long()]]
-        return Noise((points + shift[:, None]).frac_(), resample[:, 0], gaze)
+            few = len(targets) * len(self.points) <= FEW_PARTICLES
+            self._ahead = self._noise(self._block) if few else None
+        return Noise(*(own[row] for own in self._ahead)) if self._ahead else self._noise(self._block[row])
+
+    def _noise(self, draws: Tensor) -> Noise:
+        shift, order, resample, gaze = draws.split([self.points.shape[1], 1, 1, 2], -1)
+        points = self.points[self.orders[(order[..., 0] * ORDERS).long()]]
+        return Noise((points + shift[..., None, :]).frac_(), resample[..., 0].contiguous(), gaze.contiguous())

@@ -8,7 +8,7 @@ from torch import Tensor
 from gazesim.data.frames import Frames
 from gazesim.geometry import POSE_SIZE, containment, iou, to_boxes, to_poses
 from gazesim.lowlevel import batch_size, block_size
-from gazesim.records import choose, leaves, pick, put_rows, take_rows
+from gazesim.records import choose, pick, put_rows, row_bytes, take_rows
 from gazesim.settings import Part, setting
 from gazesim.tracking.noise import Noise
 from gazesim.tracking.state import TrackState
@@ -60,9 +60,9 @@ class Recovery(Part):
         """
         if not run.engine.loss.lose or not state.doubted.any():
             return state
-        due = self._due(state, rivalled)
-        held = sum(own[0].nbytes for own in leaves(state.template))
-        size = batch_size(held * 3 * self.candidates, due.rows.device)
+        if not len((due := self._due(state, rivalled)).rows):
+            return state
+        size = batch_size(row_bytes(state.template) * 3 * self.candidates, due.rows.device)
         for start in range(0, len(due.rows), size):
             search = take_rows(due, slice(start, start + size))
             seekers = self._seekers(run.engine, take_rows(state, search.rows), search.afresh)
@@ -96,8 +96,7 @@ class Recovery(Part):
             return None
         poses, real = self._windows(pose, to_boxes(nearby.region)[:, 2:], frames.size, search)
         scores = torch.full_like(poses[..., 0], -torch.inf)
-        held = sum(own[0].nbytes for own in leaves(template))
-        for pairs in real.nonzero().split(block_size(held, pose.device)):
+        for pairs in real.nonzero().split(block_size(row_bytes(template), pose.device)):
             seeker, _ = at = pairs.unbind(1)
             peaks = run.scan(take_rows(template, seeker), frames.take(seeker), poses[at])
             scores[at], poses[at] = peaks.score, peaks.pose

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gazesim.data.masks import Masks
+from gazesim.geometry import centres
 from gazesim.records import choose
 
 
@@ -30,9 +31,9 @@ class TrackResult(NamedTuple):
         They are its mask's, where it has one. Otherwise the angle is how far the box has turned since it was
         given, plus a quarter turn for one that was taller than wide.
         """
-        centres = self.boxes[:, :2] + self.boxes[:, 2:] / 2
+        middles = centres(self.boxes)
         angles = self.poses[:, 4] + (self.poses[:, 3] > self.poses[:, 2]) * torch.pi / 2
         if self.masks is not None:
             shown, (own_centres, own_angles) = self.masks.area() > 0, self.masks.moments()
-            centres, angles = choose(shown, own_centres, centres), choose(shown, own_angles, angles)
-        return centres, (angles + torch.pi / 2) % torch.pi - torch.pi / 2
+            middles, angles = choose(shown, own_centres, middles), choose(shown, own_angles, angles)
+        return middles, (angles + torch.pi / 2) % torch.pi - torch.pi / 2

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from gazesim.data.frames import Frames
 from gazesim.data.windows import sample_windows
-from gazesim.geometry import to_poses
+from gazesim.geometry import centres, to_poses
 
 
 class Sighting(NamedTuple):
@@ -28,7 +28,7 @@ class Sighting(NamedTuple):
         """After a `later` one. Velocity and colours are means over about `memory` frames."""
         time = later.frame - self.frame
         share, old, new = time / (time + memory), torch.tensor(self.box), torch.tensor(later.box)
-        moved = (new[:2] - old[:2] + (new[2:] - old[2:]) / 2) / time
+        moved = centres(new - old) / time
         mixed = torch.tensor(self.colours).lerp(torch.tensor(later.colours), min(share, 0.3))
         return later._replace(
             velocity=torch.tensor(self.velocity).lerp(moved, share).tolist(),

@@ -16,18 +16,27 @@ from gazesim.errors import InputError
 from gazesim.filtering import ParticleFilter
 from gazesim.gaze.base import GazePolicy
 from gazesim.geometry import POSE_SIZE, as_boxes, check_boxes
-from gazesim.records import flatten, leaves, map_tensors, put_rows, take_rows, unflatten, with_leaves
+from gazesim.records import (
+    flatten,
+    leaves,
+    map_tensors,
+    put_rows,
+    take_rows,
+    to_device,
+    unflatten,
+    with_leaves,
+)
 from gazesim.settings import CLASS, Changes, describe, revise
 from gazesim.tracking.detections import Detected, Ledger
 from gazesim.tracking.engine import Engine, StepInfo
-from gazesim.tracking.execution import Execution, Inputs
+from gazesim.tracking.execution import Execution
 from gazesim.tracking.intake import Intake
 from gazesim.tracking.loss import LossRule
 from gazesim.tracking.noise import NoiseSource
 from gazesim.tracking.presets import preset_engine
 from gazesim.tracking.result import TrackResult
 from gazesim.tracking.saved import open_state, save_state
-from gazesim.tracking.sightings import Sighting, colours
+from gazesim.tracking.sightings import colours
 from gazesim.tracking.state import TrackState
 
 MAX_TARGETS = 4096
@@ -247,37 +256,30 @@ class Tracker:
                 state = self._completed(state, frames)
                 state = state._replace(policy=engine.policy.maintain(state.policy, number))
                 noise, rivals = self._noise.draw(self._targets, number), engine.rivals(state, frames)
-                self._execution.prepare(Inputs(state, frames, noise, rivals))
+                self._execution.prepare(state, frames, noise)
                 step = self.steps["glance" if self.frame % engine.fixate_every else "step"]
                 state, self.info = step(state, frames, noise, rivals)
                 state = engine.maintain(self._execution, state, frames, noise, rivals, number)
         self._state, self.frame, self._lacking = state, number, set()
 
     def _associate(self, pixels: Tensor, found: Detected) -> None:
+        """Confirm, end and start targets by what a detector `found`."""
         state, matcher, ledger = self.state, self.engine.matcher, self._ledger
-        found, active = found.within(torch.tensor(pixels.shape[1::-1])), state.active.cpu()
-        looks = colours(self._frames(pixels, len(found.boxes)), found.boxes.to(self.device))
-        seen = [ledger.seen.get(own) for own in self._targets]
-        affinity = matcher.affinity(state.box.cpu(), seen, self.frame, found.boxes, looks)
-        rows, columns, new = matcher(affinity * active[:, None], found)
-        missed = [self._targets[row] for row in active.index_fill(0, rows, False).nonzero()[:, 0]]
+        found = found.within(torch.tensor(pixels.shape[1::-1]))
+        frames, boxes = self._frames(pixels, len(found.boxes)), found.boxes.to(self.device)
+        found = found._replace(colours=colours(frames, boxes))
+        rows, columns, new = ledger.match(matcher, self._targets, state, self.frame, found)
         if len(rows := rows.to(self.device)):
             with torch.no_grad():
-                frames, boxes = self._frames(pixels, len(rows)), found.boxes[columns].to(self.device)
-                confirmed = self.engine.confirmed(take_rows(state, rows), frames, boxes)
+                confirmed = self.engine.confirmed(
+                    take_rows(state, rows), frames.take(columns), boxes[columns]
+                )
                 self._state = put_rows(state, rows, confirmed)
-        ledger.miss(missed, self.frame)
-        self.remove(
-            torch.tensor(ledger.unseen(self._targets, self.frame, matcher.patience), dtype=torch.bool)
-        )
+        gone = ledger.unseen(self._targets, self.frame, matcher.patience)
+        self.remove(torch.tensor(gone, dtype=torch.bool))
         slots = rows.tolist() + (self.add(pixels, found.boxes[new]) if len(new) else [])
-        shown = {
-            self._targets[slot]: Sighting(
-                self.frame, found.boxes[at].tolist(), [0.0, 0.0], looks[at].tolist()
-            )
-            for slot, at in zip(slots, torch.cat([columns, new]), strict=True)
-        }
-        ledger.show(shown, matcher.memory)
+        shown = take_rows(found, torch.cat([columns, new]))
+        ledger.show([self._targets[slot] for slot in slots], self.frame, shown, matcher.memory)
 
     @in_float32
     def _use(self, preset: str, engine: Engine, seed: int) -> None:
@@ -316,7 +318,7 @@ class Tracker:
             return Frames.shared(frame.to(self.device), batch)
         if len(frame.start) != batch:
             raise InputError(f"There are {len(frame.start)} frames for {batch} targets.")
-        return map_tensors(lambda tensor: tensor.to(self.device), frame)
+        return to_device(frame, self.device)
 
     def _rows(self, slots: Slots) -> Tensor:
         rows, active = torch.as_tensor(slots).flatten().to(self.device), self.state.active.tolist()

@@ -140,6 +140,7 @@ def test_several_videos_share_a_step_and_a_bad_one_ends_no_other(cli, batches):
     common = ["--box", box(0, 0), "--end", 39, "--no-overlay", "--out"]
     code, _, error = cli("track", "clip", "bad.mp4", "short", *common, "many")
     assert code == 2 and "could not be done: bad.mp4" in error and 2 in batches
+    assert error.count("This ran on the CPU.") == 1
     assert cli("track", "clip", *common, "one")[0] == 0 and len(rows("many/short")) == 30
     assert (
         min(

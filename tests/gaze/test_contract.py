@@ -99,9 +99,10 @@ def test_a_step_does_no_host_work(policy):
 
 
 @pytest.mark.cuda
-def test_cuda_agrees_with_the_cpu(policy):
-    expected = play(policy, [0, 1, 2], range(1, 41))[0]
-    found = play(policy.cuda(), [0, 1, 2], range(1, 41), device=torch.device("cuda"))[0]
+@pytest.mark.parametrize("targets", [[0, 1, 2], [0, 1, 2] * 6], ids=["upkeep on the host", "on the device"])
+def test_cuda_agrees_with_the_cpu(policy, targets):
+    expected = play(policy, targets, range(1, 41))[0]
+    found = play(policy.cuda(), targets, range(1, 41), device=torch.device("cuda"))[0]
     torch.testing.assert_close(found.cpu(), expected, atol=1e-4, rtol=0)
 
 

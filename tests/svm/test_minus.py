@@ -132,8 +132,10 @@ def test_bad_nuisance_or_lambda_is_named():
 
 
 @pytest.mark.cuda
-def test_cuda_matches_cpu():
-    inputs = [each.float() for each in with_nuisance(8, 200, 500)]
+@pytest.mark.parametrize("categories", [False, True])
+def test_cuda_matches_cpu(categories):
+    x, y, privileged = (each.float() for each in with_nuisance(8, 200, 500))
+    inputs = x, y, privileged.argmax(2) if categories else privileged
     on_gpu = fit_svm_minus(*(each.cuda() for each in inputs))
     assert relative_error(on_gpu.weight.cpu(), fit_svm_minus(*inputs).weight) < 1e-3
 

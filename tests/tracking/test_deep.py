@@ -12,6 +12,7 @@ from gazesim.appearance import Segmenter, segmenter
 from gazesim.data import Masks
 from gazesim.data.frames import Frames
 from gazesim.data.scenes import balloons
+from gazesim.data.windows import cut_each, cut_windows
 from gazesim.gaze import Hedge
 from gazesim.geometry import iou, to_boxes, to_poses
 from gazesim.records import flatten, take_rows
@@ -53,6 +54,20 @@ def follow(tiny, frames=FRAMES, **options):
     for frame in frames[1:]:
         tracker.update(frame)
     return tracker
+
+
+def test_a_window_is_cut_as_it_would_be_alone():
+    frames, sides = Frames.shared(FRAMES[0], 4), torch.tensor([20.0, 100, 33, 70])[:, None]
+    windows = to_poses(torch.cat([sides / 3, sides / 5, sides, sides], 1))
+    alone = [cut_windows(FRAMES[0], own[None], 32) for own in windows]
+    torch.testing.assert_close(cut_each(frames, windows, 32), torch.cat(alone), atol=1e-4, rtol=0)
+
+
+@pytest.mark.cuda
+def test_cuda_looks_and_repeats(tiny):
+    first, second = (follow(tiny, device="cuda") for _ in range(2))
+    assert first.state.sight.looks.tolist() == [11, 11] and first.result.masks.logits.is_cuda
+    assert first.result.boxes.equal(second.result.boxes)
 
 
 def test_masks_give_their_box_centre_angle_and_pixels():

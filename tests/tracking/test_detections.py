@@ -33,8 +33,8 @@ def test_a_hidden_target_is_known_by_its_colours_or_by_where_it_was_going():
     looks, dragged = colours(Frames.shared(frame, 2), boxes), torch.tensor([[130.0, 100, 20, 40]])
     seen = [Sighting(0, [130, 100, 20, 40], [3, 0], looks[0].tolist())]
     for colour, chosen in ((3, 0), (0, 1)):
-        matcher = Matcher(colour=colour)
-        _, columns, new = matcher(matcher.affinity(dragged, seen, 10, boxes, looks), Detected.of(boxes))
+        matcher, found = Matcher(colour=colour), Detected.of(boxes)._replace(colours=looks)
+        _, columns, new = matcher(matcher.affinity(dragged, seen, 10, found), found)
         assert (columns.tolist(), new.tolist()) == ([chosen], [1 - chosen])
 
 

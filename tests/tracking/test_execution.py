@@ -13,8 +13,9 @@ from gazesim.devices import resolve_device
 from gazesim.errors import Fallback, InputError
 from gazesim.geometry import iou
 from gazesim.tracking import compiling
-from gazesim.tracking.execution import Blocks, Checked, Replay, padded
+from gazesim.tracking.execution import Blocks, Checked, padded
 from gazesim.tracking.noise import NoiseSource
+from gazesim.tracking.replay import Replay
 from tests.layouts import write_frames
 from tests.tracking.test_tracker import FRAMES, SCENE, follow, started
 
@@ -159,6 +160,11 @@ def test_one_build_serves_other_videos_and_targets(device, monkeypatch):
 @pytest.mark.cuda
 @pytest.mark.filterwarnings("error::gazesim.errors.Fallback")
 @pytest.mark.parametrize("replay", [False, None])
-def test_cuda_follows_as_the_cpu_does_and_repeats(replay):
-    first, second = (follow(started(device="cuda", replay=replay), FRAMES[1:]) for _ in range(2))
-    assert iou(first, follow(started(), FRAMES[1:])).min() > 0.9 and first.equal(second)
+@pytest.mark.parametrize("copies", [1, 9], ids=["upkeep on the host", "on the device"])
+def test_cuda_follows_as_the_cpu_does_and_repeats(replay, copies):
+    def boxes(**options):
+        many = SCENE.boxes[0].repeat(copies, 1)
+        return follow(started(many, appearance={"judge": {"every": 5}}, **options), FRAMES[1:])
+
+    first, second = (boxes(device="cuda", replay=replay) for _ in range(2))
+    assert iou(first, boxes()).min() > 0.9 and first.equal(second)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gazesim.faces.reading.grouping import spread
-from gazesim.records import map_tensors, take_rows
+from gazesim.records import map_tensors, take_rows, to_device
 from gazesim.similarity import Clips
 
 NOBODY = -1
@@ -39,7 +39,7 @@ class Faces(NamedTuple):
 
     def to(self, device: torch.device) -> "Faces":
         """The faces on `device`."""
-        return map_tensors(lambda tensor: tensor.to(device), self)
+        return to_device(self, device)
 
     def clips(self, most: int = 128) -> Clips:
         """One clip of each person, in order, with at most so many evenly spaced faces."""
