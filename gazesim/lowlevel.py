@@ -27,8 +27,7 @@ WORTH_HALVING = 112
 def batch_size(bytes_each: int, device: torch.device) -> int:
     """How many items of `bytes_each` to hold at once: a share of a GPU's free memory, or a fixed amount."""
     if device.type == "cuda":
-        held = torch.cuda.memory_stats_as_nested_dict(device)
-        cached = held["reserved_bytes"]["all"]["current"] - held["allocated_bytes"]["all"]["current"]
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         budget = int((torch.cuda.mem_get_info(device)[0] + cached) * GPU_SHARE)
     else:
         budget = CPU_BATCH_BYTES

@@ -18,7 +18,7 @@ from gazesim.lowlevel import SHAPE_STEP, batch_size, block_size
 from gazesim.records import choose, put_rows, take_rows
 from gazesim.svm.kernels import build_kernel, kernel_bytes
 from gazesim.svm.rows import Rows, pack
-from gazesim.svm.start import gradient_ascent, rank_by_mean_difference
+from gazesim.svm.start import gradient_ascent, rank_by_mean_difference, scaled_mean_difference
 from gazesim.svm.subproblem import Subproblem, solve_from_inside, solve_subproblem
 
 # Up to this many features, all rows are taken after one try with a few, and in float64.
@@ -94,9 +94,9 @@ class _Run(NamedTuple):
 def _run_rounds(
     rows: Rows, labels: Tensor, costs: Tensor, bias: bool, tol: float, rounding: float
 ) -> Solution:
-    run, chosen = _begin(rows, labels, costs)
+    run, chosen = _begin(rows, labels, costs, bias)
     best = None
-    for round_ in range(MAX_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         run = _improve(rows, run, chosen, bias)
         problems, labels, costs, coefficients = run[:4]
         scores = rows.scores(problems, run.weight)
@@ -131,18 +131,13 @@ def _run_rounds(
             ),
             keep,
         )
-        if rows.dense or rows.shape[2] <= FEW_FEATURES:
-            chosen = run.costs > 0
-            continue
-        if round_ == 0 and rows.shape[2] <= MANY_FEATURES and full[keep].any():
-            run = _leap(rows, run, full[keep], bias)
-        chosen = _choose(run)
+        chosen = run.costs > 0 if rows.dense or rows.shape[2] <= FEW_FEATURES else _choose(run)
     assert best is not None
     return best
 
 
-def _begin(rows: Rows, labels: Tensor, costs: Tensor) -> tuple[_Run, Tensor]:
-    """The run at zero, and its first working set [B, N]."""
+def _begin(rows: Rows, labels: Tensor, costs: Tensor, bias: bool) -> tuple[_Run, Tensor]:
+    """The run at zero or at a guess, and its first working set [B, N]."""
     problems, real, few_features = (
         torch.arange(len(costs), device=costs.device),
         costs > 0,
@@ -167,31 +162,25 @@ def _begin(rows: Rows, labels: Tensor, costs: Tensor) -> tuple[_Run, Tensor]:
     if rows.dense or real.sum(1).max() <= FEW_ROWS:
         return run, real
     ranked = run._replace(gradient=rank_by_mean_difference(rows, labels, costs), hard=hard & False)
-    return run, _choose(ranked)
+    if few_features or rows.shape[2] > MANY_FEATURES:
+        return run, _choose(ranked)
+    run = _leap(rows, run, scaled_mean_difference(rows, labels, _choose(ranked)), bias)
+    return run, _choose(run)
 
 
-def _leap(rows: Rows, run: _Run, wanted: Tensor, bias: bool) -> _Run:
-    """Take gradient steps in the `wanted` [A] problems, and keep those that gained."""
-    at = wanted.nonzero()[:, 0]
-    some = take_rows(run, at)
-    low, high = _bounds(some.labels, some.costs)
-    coefficients = gradient_ascent(rows, some.problems, some.labels, low, high, some.coefficients, bias)
-    weight = rows.combine(some.problems, coefficients)
-    scores = rows.scores(some.problems, weight)
-    gradient = scores + _best_bias(scores, some.labels, some.costs, bias)[0][:, None] - some.labels
+def _leap(rows: Rows, run: _Run, start: Tensor, bias: bool) -> _Run:
+    """The `run` after gradient steps from the coefficients `start` [B, N], wherever those gained."""
+    problems, labels, costs = run[:3]
+    low, high = _bounds(labels, costs)
+    coefficients = gradient_ascent(rows, labels, low, high, start.clamp(low, high), bias)
+    weight = rows.combine(problems, coefficients)
+    scores = rows.scores(problems, weight)
+    gradient = scores + _best_bias(scores, labels, costs, bias)[0][:, None] - labels
     side = (coefficients >= high).to(torch.int8) - (coefficients <= low).to(torch.int8)
     # At most D + 1 rows end up free. With many more, the classes overlap heavily.
-    near = ((side == 0) & (some.costs > 0)).sum(1) <= CROWDED * rows.shape[2]
-    moved = some._replace(
-        coefficients=coefficients,
-        weight=weight,
-        side=side,
-        gradient=gradient,
-        hard=~near,
-        intake=some.intake * 0 + FIRST_INTAKE,
-    )
-    better = (some.labels * coefficients).sum(1) - weight.square().sum(1) / 2 > some.dual
-    return put_rows(run, at, choose(better, moved, some))
+    hard = ((side == 0) & (costs > 0)).sum(1) > CROWDED * rows.shape[2]
+    moved = run._replace(coefficients=coefficients, weight=weight, side=side, gradient=gradient, hard=hard)
+    return choose((labels * coefficients).sum(1) > weight.square().sum(1) / 2, moved, run)
 
 
 def _choose(run: _Run) -> Tensor:

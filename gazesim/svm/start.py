@@ -1,5 +1,7 @@
 """Cheap first guesses at an SVM's support, which save the exact solver most of its rounds."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -29,27 +31,32 @@ def rank_by_mean_difference(rows: Rows, labels: Tensor, costs: Tensor) -> Tensor
     return scores - labels * (1 + 2 * (scores * (costs > 0)).abs().amax(1, keepdim=True))
 
 
+def scaled_mean_difference(rows: Rows, labels: Tensor, chosen: Tensor) -> Tensor:
+    """Coefficients [B, N] that put the means of the `chosen` rows of each class on its margin."""
+    members = torch.stack([chosen & (labels > 0), chosen & (labels < 0)]).double()
+    positive, negative = members / members.sum(2, keepdim=True).clamp(min=1)
+    apart = rows.combine(torch.arange(len(labels), device=labels.device), positive - negative)
+    return (positive - negative) * 2 / apart.square().sum(1, keepdim=True).clamp(min=1e-100)
+
+
 def gradient_ascent(
-    rows: Rows, problems: Tensor, labels: Tensor, low: Tensor, high: Tensor, start: Tensor, bias: bool
+    rows: Rows, labels: Tensor, low: Tensor, high: Tensor, start: Tensor, bias: bool
 ) -> Tensor:
-    """Better feasible coefficients [A, N] than `start`, by projected gradient steps.
+    """Better feasible coefficients [B, N] than `start`, by projected gradient steps.
 
     The steps have the Barzilai-Borwein length and are not monotone, so the best iterate is kept.
     """
     size = CACHED_BLOCKS * block_size(rows.own[0].nbytes + 16 * labels[0].nbytes, labels.device)
+    # Of one size, since a last block of a few problems would pay for every step's calls again.
+    size = math.ceil(len(labels) / max(round(len(labels) / size), 1))
     blocks = [slice(first, first + size) for first in range(0, len(labels), size)]
     return torch.cat(
-        [_narrowing(rows, problems[at], *take_rows((labels, low, high, start), at), bias) for at in blocks]
+        [_narrowing(rows.select(at), *take_rows((labels, low, high, start), at), bias) for at in blocks]
     )
 
 
-def _narrowing(
-    rows: Rows, problems: Tensor, labels: Tensor, low: Tensor, high: Tensor, start: Tensor, bias: bool
-) -> Tensor:
+def _narrowing(rows: Rows, labels: Tensor, low: Tensor, high: Tensor, start: Tensor, bias: bool) -> Tensor:
     """Steps on all rows, and then on those that have become support or are nearest to it."""
-    first, last = int(problems[0]), int(problems[-1])
-    # A slice copies nothing.
-    rows = rows.select(slice(first, last + 1) if last - first < len(problems) else problems)
     # A guess needs no more precision than the rows have. It is made feasible again at the end.
     exact = low, high
     labels, low, high, current = (own.to(rows.own.dtype) for own in (labels, low, high, start))
