@@ -19,7 +19,7 @@ from gazesim.appearance.segmenter import Segmenter, resized
 from gazesim.data.frames import Frames
 from gazesim.data.scenes import balloons
 from gazesim.geometry import iou, to_poses
-from gazesim.lowlevel import has_fast_bfloat16
+from gazesim.lowlevel import batch_size, has_fast_bfloat16
 from gazesim.svm import fit_svm, fit_svm_minus
 
 CPU = torch.device("cpu")
@@ -41,10 +41,18 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
             for length in (16, count):
                 seconds = follow(tracker, frames.__getitem__, length, scene.boxes[0]).seconds
             yield Row(f"{targets} targets", name, targets * (count - 1) / seconds, "target-frames/s")
-    problems = [own.to(device).repeat_interleave(load // 16, 0) for own in clip_problems(16)]
-    yield rate("430 x 1770", "SVM-minus", partial(fit_svm_minus, *problems), load, "problems/s", device)
+    yield from _svm_minus(device, [64, 1024, 8192] if load > 16 else [16])
     if find_spec("transformers"):
         yield _looks(device, load // 16)
+
+
+def _svm_minus(device: torch.device, batches: list[int]) -> Iterator[Row]:
+    """The larger batches repeat the problems of the first, and are left out if they would fill the card."""
+    problems = [own.to(device) for own in clip_problems(batches[0])]
+    for batch in batches:
+        if batch == batches[0] or batch <= 4 * batch_size(problems[0][0].nbytes, device):
+            fit = partial(fit_svm_minus, *(torch.cat([own] * (batch // len(own))) for own in problems))
+            yield rate(f"{batch} problems of 430 x 1770", "SVM-minus", fit, batch, "problems/s", device)
 
 
 def _agreement(device: torch.device) -> Iterator[Row]:

@@ -55,7 +55,7 @@ class DeepEngine(Engine):
     windows: Windows = subpart(Windows, "The window that a gaze stands for.")
     scheduler: Scheduler = subpart(Scheduler, "Which targets and frames get a look, below a budget of 1.")
     fusion: Fusion = subpart(Fusion, "Weighs a look's masks against the filter's box.")
-    at_once: int = setting(16, "Looks in one pass of the network, at most.", 1)
+    at_once: int | None = setting(None, "Looks in one pass of the network; null for 16, or 64 on a GPU.", 1)
     relearn: float = setting(0.7, "The target is learned afresh if a look leaves less overlap.", 0, 1)
     lasting: float = setting(0.95, "The share of a look's correction that a frame without one keeps.", 0, 1)
     memorable: float = setting(0.6, "A look is remembered from this belief in its mask.", 0, 1)
@@ -63,7 +63,8 @@ class DeepEngine(Engine):
     has_masks = True
 
     def init(self, frames: Frames, boxes: Tensor) -> TrackState:
-        parts = [slice(start, start + self.at_once) for start in range(0, len(boxes), self.at_once)]
+        size = self._at_once(boxes)
+        parts = [slice(start, start + size) for start in range(0, len(boxes), size)]
         sights = [self._first_sight(frames.take(rows), boxes[rows]) for rows in parts]
         return super().init(frames, boxes)._replace(sight=map_tensors(lambda *own: torch.cat(own), *sights))
 
@@ -78,6 +79,9 @@ class DeepEngine(Engine):
     def masks(self, state: TrackState) -> Masks:
         logits, windows = state.sight.masks
         return Masks(logits.masked_fill(~state.followed[:, None, None], -1), windows)
+
+    def _at_once(self, like: Tensor) -> int:
+        return self.at_once or (64 if like.is_cuda else 16)
 
     def _gazes(self, state: TrackState, noise: Noise) -> Tensor:
         return torch.zeros_like(noise.gaze[:, None])
@@ -98,7 +102,9 @@ class DeepEngine(Engine):
             due, saved = self.scheduler(need, saved, together, gazes.shape[1])
         sight = sight.moved(box)._replace(need=need, saved=saved, offset=offset)
         state = state._replace(sight=sight, box=choose(due, state.box, box))
-        for rows in due.nonzero()[:, 0].split(max(self.at_once // gazes.shape[1], 1)) if due.any() else ():
+        for rows in (
+            due.nonzero()[:, 0].split(max(self._at_once(due) // gazes.shape[1], 1)) if due.any() else ()
+        ):
             seen = self._look(
                 run, take_rows(state, rows), frames.take(rows), take_rows(noise, rows), gazes[rows]
             )
