@@ -16,6 +16,13 @@ from benchmarks.harness import Row, main
 REPEATS = 3
 
 
+def seconds(*arguments: object) -> float:
+    """How long a fresh Python takes with those `arguments`."""
+    began = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
 def measure(options: argparse.Namespace) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         Image.effect_noise((320, 240), 50).save(picture := Path(folder, "frame.png"))
@@ -37,11 +44,7 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
             "gazesim demo": ["-m", "gazesim", "demo", *results],
         }
         for name, arguments in list(cases.items())[: 2 if options.quick else None]:
-            times = []
-            for _ in range(1 if name == "gazesim demo" else REPEATS):
-                began = time.perf_counter()
-                subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
-                times.append(time.perf_counter() - began)
+            times = [seconds(*arguments) for _ in range(1 if name == "gazesim demo" else REPEATS)]
             yield Row("start-up", name, statistics.median(times), "seconds")
 
 

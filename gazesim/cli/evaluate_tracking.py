@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
 
-from gazesim.cli.console import print_table, progress
+from gazesim.cli.console import notice, print_table, progress
 from gazesim.cli.job import Job, add_output_arguments
 from gazesim.data.tracking_sets import FIRST_PIXEL, read_dataset
 from gazesim.data.tracks import write_boxes
@@ -34,6 +34,8 @@ def run(job: Job) -> None:
     shown = partial(progress, description="Tracking") if is_main() else iter
     if not isinstance(batch := job.config.batch, int) or batch < 1:
         raise InputError(f"batch is a number of videos, 1 or more, not {batch!r}.")
+    if batch == 1 and len(sequences) >= 16 and is_main():
+        notice("Each sequence is tracked and timed alone. With batch=16 this takes about half as long.")
     with sparing_threads(batch):
         evaluation = evaluate(tracker, sequences, batch, shown)
     if is_main():
