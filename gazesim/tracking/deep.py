@@ -102,9 +102,8 @@ class DeepEngine(Engine):
             due, saved = self.scheduler(need, saved, together, gazes.shape[1])
         sight = sight.moved(box)._replace(need=need, saved=saved, offset=offset)
         state = state._replace(sight=sight, box=choose(due, state.box, box))
-        for rows in (
-            due.nonzero()[:, 0].split(max(self._at_once(due) // gazes.shape[1], 1)) if due.any() else ()
-        ):
+        size = max(self._at_once(due) // gazes.shape[1], 1)
+        for rows in due.nonzero()[:, 0].split(size) if due.any() else ():
             seen = self._look(
                 run, take_rows(state, rows), frames.take(rows), take_rows(noise, rows), gazes[rows]
             )
