@@ -138,7 +138,7 @@ def plot(rows: Sequence[Row]) -> Figure:
     for row, (cost, score) in zip(rows, points, strict=True):
         panel.plot(cost, score, "o", color="tab:gray" if row.peer else "tab:blue")
         # A name goes to the right, or else to the left or above, wherever no other point is.
-        beside = [other / cost for other, level in points if abs(level - score) < 0.008]
+        beside = [other / cost for other, level in points if abs(level - score) < 0.012]
         right, left = any(1 < own < 10 for own in beside), any(0.1 < own < 1 for own in beside)
         offset, side = (
             ((0, 6), "center") if right and left else ((-6, -3), "right") if right else ((6, -3), "left")
