@@ -82,12 +82,13 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 def row_products(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right.mT` [B, M, K] of [B, M, D] and [B, K, D], without gradients.
 
-    On AMD processors torch's float32 matmul uses half the vector width, and oneDNN, which torch also ships,
-    runs at twice its speed.
+    On AMD processors with AVX-512, torch's float32 matmul uses half the vector width, and oneDNN, which torch
+    also ships, runs at twice its speed. Without AVX-512 oneDNN is the slower.
     """
     left, right = left.detach(), right.detach()
     large = left[0].numel() * right.shape[1] >= WORTH_A_CALL
-    if large and left.is_cpu and left.dtype == torch.float32 and (product := _onednn("_linear_pointwise")):
+    wide = left.is_cpu and left.dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if large and wide and (product := _onednn("_linear_pointwise")):
         return torch.stack([product(*pair, None, "none", [], "") for pair in zip(left, right, strict=True)])
     # This way round is twice as quick when `right` is a single row.
     return (right @ left.mT).mT

@@ -16,6 +16,7 @@ def rand():
 
 @pytest.fixture(params=["with private operators", "without"])
 def build(request, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     if request.param == "without":
         monkeypatch.setattr(torch.ops, "mkldnn", object())
     return request.param
