@@ -30,7 +30,7 @@ def reliability(confidence: Tensor, overlap: Tensor, bins: int = 10) -> Figure:
     shares.plot([0, 1], [0, 1], color="grey", linestyle=":")
     shares.set_ylabel("Share of frames")
     shares.legend()
-    counts.hist(confidence, bins, (0, 1), log=True, color="grey")
+    counts.hist(confidence, bins, range=(0, 1), log=True, color="grey")
     counts.set(xlabel="Confidence", ylabel="Frames")
     return figure
 

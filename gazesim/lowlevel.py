@@ -82,13 +82,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 def row_products(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right.mT` [B, M, K] of [B, M, D] and [B, K, D], without gradients.
 
-    On AMD processors with AVX-512, torch's float32 matmul uses half the vector width, and oneDNN, which torch
-    also ships, runs at twice its speed. Without AVX-512 oneDNN is the slower.
+    oneDNN, which torch also ships, does large ones where it is the faster.
     """
     left, right = left.detach(), right.detach()
     large = left[0].numel() * right.shape[1] >= WORTH_A_CALL
-    wide = left.is_cpu and left.dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    if large and wide and (product := _onednn("_linear_pointwise")):
+    if large and _suits_onednn(left) and (product := _onednn("_linear_pointwise")):
         return torch.stack([product(*pair, None, "none", [], "") for pair in zip(left, right, strict=True)])
     # This way round is twice as quick when `right` is a single row.
     return (right @ left.mT).mT
@@ -104,9 +102,9 @@ def write_gram(rows: Tensor, out: Tensor) -> None:
 
 
 def wide_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`linear(inputs, weight, bias)`, with gradients. A CPU convolves large float32 inputs twice as fast."""
+    """`linear(inputs, weight, bias)`, with gradients. A convolution takes large inputs to oneDNN."""
     large = not torch.compiler.is_compiling() and inputs.numel() * len(weight) >= 8 * WORTH_A_CALL
-    if not (large and inputs.is_cpu and inputs.dtype == torch.float32):
+    if not (large and _suits_onednn(inputs)):
         return linear(inputs, weight, bias)
     # On one thread torch leaves fewer than 16 pictures to the slow matmul.
     rows = inputs.reshape(-1, inputs.shape[-1])
@@ -158,6 +156,12 @@ def _add_up(values: Tensor, axis: int, cell: int) -> Tensor:
     for part in rest:
         total += part
     return total
+
+
+def _suits_onednn(values: Tensor) -> bool:
+    """On AMD processors with AVX-512, torch's float32 matmul uses half the vector width, and oneDNN all."""
+    wide = values.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return wide and values.dtype == torch.float32
 
 
 def _onednn(name: str) -> Callable[..., Any] | None:

@@ -57,7 +57,7 @@ def test_powers(rand):
     assert_close(lowlevel.three_quarters_power(values), values**0.75)
 
 
-def test_a_wide_layer_and_its_gradient(rand):
+def test_a_wide_layer_and_its_gradient(rand, build):
     inputs, weight, bias = rand(3, 70, 132) - 0.5, rand(200, 132).requires_grad_(), rand(200)
     ours, plain = lowlevel.wide_linear(inputs, weight, bias), linear(inputs, weight, bias)
     assert_close(ours, plain, atol=1e-4, rtol=0)
